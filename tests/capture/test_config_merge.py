@@ -123,3 +123,14 @@ def test_lines_of_a_function_with_other_parameters_are_replaced():
 def test_a_faulty_config_is_an_error():
     with pytest.raises(BuildError, match=r"f\.yaml:\d"):
         merge("module: ops\nspecializations: [{\n", seen({"n": "i32"}))
+
+
+def test_another_device_adds_its_autotuners_list():
+    here = seen({"n": "i32"}, gpu="sm_90")
+    there = seen({"n": "i32"}, configs=[{"B": "8", "num_warps": "2"}, CONFIGS[0]], gpu="sm_80")
+    text = merge(merge("", here), there)
+    assert [[each["B"] for each in line] for line in variants(text)] == [
+        ["8", "16"],
+        ["16", "16", "32", "32"],
+    ]
+    assert merge(text, here) == merge(text, there) == text

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from kernmill_runtime.serving.startup import environment_with
 
 from ..cache.serialization import to_json
+from ..config.discovery import find_configs
 from ..errors import BuildError
-from ..samples.storage import CAPTURES, STAGING
+from ..samples.storage import CAPTURES, MEMORY, STAGING
 from ..util.files import entries, remove, write_atomically
 from .merging import RunResult, merge_run, remove_unused_memory
 from .observations import RUNS, RunSettings, locked
@@ -39,7 +40,9 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 def _ignore_in_git(root: str) -> None:
-    os.makedirs(os.path.join(root, CAPTURES), exist_ok=True)
+    names = entries(os.path.join(root, CAPTURES))
+    if names and {".gitignore", os.path.basename(MEMORY)}.isdisjoint(names):
+        raise BuildError(f"{CAPTURES}/ has files that kernmill did not write; rename that folder")
     if not os.path.lexists(path := os.path.join(root, CAPTURES, ".gitignore")):
         write_atomically(path, _GITIGNORE, os.path.join(root, STAGING))
 
@@ -103,6 +106,7 @@ def capture(root: str, command: Sequence[str], options: Options) -> tuple[int, R
     settings = RunSettings(
         root, run, options.sample_bytes, options.total_bytes, sys.prefix, _installed_folders()
     )
+    find_configs(root)  # a config's faulty name must not surface only after a long run
     _ignore_in_git(root)
     try:
         with contextlib.ExitStack() as running:

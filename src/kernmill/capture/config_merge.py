@@ -16,7 +16,7 @@ from .observations import Function, Observation, Values
 from .products import Choice, as_products, as_selection
 
 DEFAULT_TARGET = "sm_90"
-_AUTOTUNER_COMMENT = "  # capture rewrites `tunables` only if the autotuner's list changes"
+_AUTOTUNER_COMMENT = "  # capture rewrites `tunables` only if this digest changes"
 _HEADER = "# Written by `kernmill capture`. You may edit it: the next capture keeps your edits.\n"
 
 
@@ -115,6 +115,7 @@ class ConfigMerge:
     def __init__(self, path: str, text: str, observations: Sequence[Observation]) -> None:
         self._path, self._config, self._observations = path, ConfigText(text), observations
         self._function = observations[-1].function
+        self._device = self._function.target or "interpreter"
         self._listed = _distinct(c for each in observations for c in each.function.configs)
         self._digest = digest_json(sorted(sorted(each.items()) for each in self._listed))[:8]
 
@@ -132,39 +133,51 @@ class ConfigMerge:
         new = (each for each in self._observations if not (known and each.was_sampled))
         return _distinct(c for each in new for c, _ in each.launches if match_key(c) not in keys)
 
-    def _has_other_autotuner(self, old: CapturedConfig) -> bool:
-        if (written := self._config.get("autotuner")) is None:  # then `tunables` are the user's
-            return any(self._listed) != any(old.tunables)
-        return written != self._digest
+    def _digests(self) -> dict[str, str]:
+        """Of the autotuner's list on each device, since programs choose it by the GPU."""
+        words = (self._config.get("autotuner") or "").split()
+        return dict(word.partition("=")[::2] for word in words)
 
-    def _write_tunables(self) -> Sequence[Values]:
-        config, tunables = self._config, [*self._listed, *self._made_by_pruning(())]
+    def _has_other_autotuner(self, old: CapturedConfig) -> bool:
+        if not self._digests():  # then `tunables` are the user's
+            return any(self._listed) != any(old.tunables)
+        return self._digest not in self._digests().values()
+
+    def _write_tunables(self, others: Sequence[Values]) -> Sequence[Values]:
+        config, made = self._config, self._made_by_pruning(())
+        tunables = _distinct([*self._listed, *made, *others])
         if not any(tunables):
             config.set("tunables", None)
             config.set("autotuner", None)
             return [{}]
         config.set("tunables", config_text.tunables_text(as_products(tunables)))
         comment = "" if config.get("autotuner") else _AUTOTUNER_COMMENT
-        config.set("autotuner", f" {self._digest}{comment}")
+        digests = (self._digests() if others else {}) | {self._device: self._digest}
+        config.set("autotuner", f" {' '.join(map('='.join, digests.items()))}{comment}")
         return self._read().tunables
 
-    def _write_lines(
-        self, old: Sequence[Specialization], tunables: Sequence[Values] | None
-    ) -> tuple[int, int]:
+    def _write_lines(self, old: CapturedConfig | None, keeps_tunables: bool) -> tuple[int, int]:
         """For a new config, and after a change to the function's parameters or its autotuner."""
         config = self._config
         config.set("shared", "")
         config.set(SPECIALIZATIONS, " []")
-        tunables = tunables or self._write_tunables()
+        old_lines, old_tunables = (old.specializations, old.tunables) if old else ((), ())
+        others = []  # what was captured on other devices
+        if any(self._listed) and self._digests().keys() - {self._device}:
+            fitting = (_fitting(self._function, each, old_tunables) for each in old_lines)
+            others = [config for line in fitting if line for config, _ in line.choices]
+        tunables = old_tunables if keeps_tunables else self._write_tunables(others)
         lines = _new_lines(self._observations, (), tunables, {})
         seen = [each.values for each in lines]
-        kept = [line for each in old if (line := _fitting(self._function, each, tunables))]
-        lines += [each for each in kept if each.values not in seen]
+        kept = [line for each in old_lines if (line := _fitting(self._function, each, tunables))]
+        lines += [
+            each for each in kept if each not in lines and (others or each.values not in seen)
+        ]
         shared = _common(self._function, lines) if lines else {}
         config.set("shared", config_text.shared_text(shared) if shared else None)
         texts = [_line_text(each, shared, tunables) for each in lines]
         config.set(SPECIALIZATIONS, config_text.list_text(texts) or " []")
-        return len(lines) - len(kept), len(old) - len(kept)
+        return len(lines) - len(kept), len(old_lines) - len(kept)
 
     def _append_lines(self, old: CapturedConfig) -> int:
         if made := self._made_by_pruning(old.tunables):
@@ -202,15 +215,15 @@ class ConfigMerge:
                 targets or [*dict.fromkeys(e for e in seen if e and e in NAMES)] or [DEFAULT_TARGET]
             )
             config.set("targets", f" [{', '.join(map(scalar, names))}]")
-            added, removed = self._write_lines((), None)
+            added, removed = self._write_lines(None, keeps_tunables=False)
         else:
             self._set_location(old, source)
             self._add_targets(old, targets)
             lines = old.specializations
             if self._has_other_autotuner(old):
-                added, removed = self._write_lines(lines, None)
+                added, removed = self._write_lines(old, keeps_tunables=False)
             elif not any(_fitting(function, each, old.tunables) for each in lines):
-                added, removed = self._write_lines(lines, old.tunables)
+                added, removed = self._write_lines(old, keeps_tunables=True)
             else:
                 added, removed = self._append_lines(old), 0
         if function.is_pruned and config.get("pruned") is None:

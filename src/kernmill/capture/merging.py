@@ -79,11 +79,12 @@ def _file_samples(root: str, run: str, name: str, seen: Sequence[Observation]) -
             os.makedirs(folder, exist_ok=True)
             os.replace(os.path.join(root, path), os.path.join(folder, os.path.basename(path)))
     fingerprints, kept = {each.function.fingerprint for each in seen}, []
+    devices = {each.function.target for each in seen}
     for path in sample_files(root, name):
         with contextlib.suppress(SampleError):  # the build reports it
             if (sample := read_sample(root, path)).fingerprint in fingerprints:
                 kept.append(sample)
-            else:
+            elif sample.target in devices:  # on another, the function may read other constants
                 remove(os.path.join(root, path))
     return len(kept), sum(not each.is_whole for each in kept)
 

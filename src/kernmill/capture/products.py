@@ -25,7 +25,7 @@ def as_products(configs: Sequence[Values]) -> list[Product]:
 def _shortened(product: Product, tunables: Sequence[Values]) -> Product:
     """Without the names that make no difference to what it selects."""
     selected = select([product], tunables)
-    for name in list(product):
+    for name in reversed(list(product)):
         shorter = {other: values for other, values in product.items() if other != name}
         if select([shorter], tunables) == selected:
             product = shorter

@@ -1,6 +1,7 @@
 """The command line of `kernmill capture`."""
 
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 
@@ -8,12 +9,18 @@ from ..capture.command import Options, capture
 from ..capture.observations import stored_bytes
 from ..capture.summary import summarize
 from ..errors import BuildError, suggestion
+from ..model.project import CONFIGS
 from ..model.targets import find_target
+from ..util.files import entries
 from ..util.quantities import parse_size
 from ..util.text import printable
 from .scaffold import init
 
 _USAGE = "write the command after --, as in `kernmill capture -- python train.py`"
+_OTHER_CONFIGS = (
+    f"a build reads every YAML file in {CONFIGS}/ as a kernel. If those there are your program's, "
+    "capture from another folder, as in `kernmill init --empty aot && cd aot`"
+)
 
 
 def _gpu_name(name: str) -> str:
@@ -48,7 +55,11 @@ def run_capture(root: str | None, arguments: Sequence[str]) -> int:
     options, command = _read_options(arguments[:split]), arguments[split + 1 :]
     if not command:
         raise BuildError(f"capture needs a command; {_USAGE}")
+    if not shutil.which(command[0]):
+        raise BuildError(f"cannot run {command[0]}: there is no such program")
     if root is None:
+        if any(name.endswith((".yaml", ".yml")) for name in entries(CONFIGS)):
+            print(f"warning: {_OTHER_CONFIGS}", file=sys.stderr)
         init(root := os.getcwd(), empty=True)
         print(f"started a project in {root}", file=sys.stderr)
     status, result = capture(root, command, options)

@@ -124,7 +124,10 @@ class _Module:
         decorator = f"jit({given})" if given else "jit"
         if type(function).__name__ == "ConstexprFunction":
             decorator = "constexpr_function"
-        self._blocks.append(f"@triton.{decorator}\n{source_of(function)}")
+        package = "gluon" if type(function).__name__ == "GluonJITFunction" else "triton"
+        if package == "gluon":
+            self._imports.add("from triton.experimental import gluon")
+        self._blocks.append(f"@{package}.{decorator}\n{source_of(function)}")
 
     def _add_attribute(self, path: tuple[str, ...], value: Any) -> None:
         """A module that cannot be imported becomes one with only the attributes that are read."""

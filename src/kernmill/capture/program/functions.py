@@ -7,6 +7,7 @@ import inspect
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -143,7 +144,8 @@ class CapturedFunction:
     def _locate(self) -> Location:
         function = self.function
         module = sys.modules.get(function.fn.__module__)
-        is_as_written = source_of(function) == source_of(triton.JITFunction(function.fn))
+        written = textwrap.dedent("".join(getattr(function, "raw_src", ())))
+        is_as_written = not written or source_of(function).rstrip() in written  # not if generated
         origin = _origin(self._settings, function)
         entry = module and _attribute_name(module, self.autotuner or function, function)
         path = self._import_path(module, entry) if module and entry and is_as_written else None

@@ -1,11 +1,10 @@
 """Wraps the methods through which every launch of a Triton function passes."""
 
-import contextlib
 import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from triton import JITFunction
@@ -27,17 +26,6 @@ _autotuner_locks: dict[int, threading.RLock] = {}
 os.register_at_fork(after_in_child=_autotuner_locks.clear)
 
 
-@contextlib.contextmanager
-def _inside(tuning: Tuning) -> Iterator[None]:
-    """An autotuner keeps a launch's arguments in itself, so it gets one thread at a time."""
-    outer, current.tuning = current.tuning, tuning
-    try:
-        with _autotuner_locks.setdefault(id(tuning.autotuner), threading.RLock()):
-            yield
-    finally:
-        current.tuning = outer
-
-
 def _is_valid(call: Call) -> bool:
     """Whether it compiles and fits the device. It launches nothing."""
     if not isinstance(call.function, JITFunction):
@@ -57,8 +45,13 @@ def _skip_autotuning() -> None:
 
     @functools.wraps(run)
     def run_autotuner(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _inside(Tuning(self, innermost(self), args, kwargs)):
-            return run(self, *args, **kwargs)
+        outer, current.tuning = current.tuning, Tuning(self, innermost(self), args, kwargs)
+        try:
+            # An autotuner keeps a launch's arguments in itself, so it gets one thread at a time.
+            with _autotuner_locks.setdefault(id(self), threading.RLock()):
+                return run(self, *args, **kwargs)
+        finally:
+            current.tuning = outer
 
     def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
         # A subclass with a `run` of its own has no Tuning, and compiles every config.
@@ -78,6 +71,7 @@ def _skip_autotuning() -> None:
 
 def _watch(kind: Any, recorder: Recorder, launch: Callable[[Any, Call], Any]) -> None:
     run = kind.run
+    bound_launch = functools.partial(launch, run)
 
     @functools.wraps(run)
     def run_function(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -89,8 +83,7 @@ def _watch(kind: Any, recorder: Recorder, launch: Callable[[Any, Call], Any]) ->
         if is_from_torch_compile(self):
             recorder.count_compiled(self)
             return run(self, *args, grid=grid, warmup=False, **kwargs)
-        with recorder.recording(call):
-            return launch(run, call)
+        return recorder.record(call, bound_launch)
 
     kind.run = run_function
 

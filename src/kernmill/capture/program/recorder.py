@@ -6,13 +6,13 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import triton
 
-from kernmill_runtime.serving.spelling import SWITCHES, SpellingError, spell_constant
+from kernmill_runtime.serving.spelling import SpellingError, spell_constant
 
 from ...cache.serialization import dumps
 from ...samples.sample import Sample, Scalar
@@ -30,44 +30,14 @@ from ..observations import (
     locked,
 )
 from . import interpreter
-from .calls import Call, Tuning, current, is_descriptor, is_tensor
+from .calls import Call, Tuning, current, is_tensor
 from .extraction import ExtractionError
 from .functions import CapturedFunction
 from .memory import NoSampleError, Snapshot, hidden_from_torch, is_graph_capturing
+from .repeats import LaunchFilter
 from .sampling import SampleSlots, SampleTaker, other_calls
 
-_REMEMBERED_LAUNCHES = 100_000
-
-
-def _summary(value: Any) -> object:
-    """Launches whose arguments have equal summaries have the same specialization and shapes."""
-    kind = type(value)
-    if kind is int or value is None:
-        return value
-    if is_tensor(value):
-        return value.dtype, value.data_ptr() % 16, getattr(value, "shape", None), _strides(value)
-    if isinstance(value, tuple | list):
-        return kind, *map(_summary, value)
-    if is_descriptor(value):
-        return _summary((value.base, value.shape, value.strides, value.block_shape, value.padding))
-    return kind, repr(value) if kind.__module__ in ("builtins", "numpy") else _Held(value)
-
-
-def _strides(tensor: Any) -> object:
-    return tensor.stride() if hasattr(tensor, "stride") else None
-
-
-class _Held:
-    """Compares by identity, and keeps its object so that no other gets that id."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Held) and other.value is self.value
+T = TypeVar("T")
 
 
 def _short(value: object) -> str:
@@ -85,12 +55,20 @@ def _key_of(tuning: Tuning | None) -> dict[str, str]:
     return key
 
 
+class _Watched(NamedTuple):
+    function: Any  # this and the next are kept, so that no other object gets their ids
+    autotuner: Any
+    captured: CapturedFunction | None  # None if it cannot be captured
+    filter: LaunchFilter
+
+
 @dataclass
 class _Pending:
     """What is known of a launch before it runs. It is written only if the launch succeeds."""
 
     captured: CapturedFunction
     is_settled: bool = True  # False if the same arguments may get a sample later
+    is_full: bool = False  # True if no shapes would
     events: tuple[str, ...] = ()
     observation: Observation | None = None
     taker: SampleTaker | None = None
@@ -100,12 +78,11 @@ class _Pending:
 class Recorder:
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
-        self._functions: dict[tuple[_Held, _Held], CapturedFunction] = {}
-        self._launches: set[object] = set()
+        self._functions: dict[tuple[int, int], _Watched] = {}
         self._observed: set[str] = set()
         self._slots = SampleSlots(settings)
         self._written: set[str] = set()
-        self._compiled: set[_Held] = set()
+        self._compiled: dict[int, object] = {}
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -124,16 +101,20 @@ class Recorder:
 
     def count_compiled(self, kernel: Any) -> None:
         """`kernel` is a function that torch.compile generated, or its launcher."""
-        if (held := _Held(kernel)) not in self._compiled:
-            self._compiled.add(held)
+        if id(kernel) in self._compiled:
+            return
+        self._compiled[id(kernel)] = kernel
+        if getattr(kernel, "custom_kernel", False):
+            self.note(kernel.fn.__name__, "its launches from torch.compile's code are not captured")
+        else:
             python = getattr(kernel.fn, "fn", kernel.fn)  # None if it has come from a worker
             file = getattr(kernel, "filename", None) or getattr(python, "__module__", "")
             self._write(COMPILED, dumps([os.path.basename(file), kernel.fn.__name__]))
 
     @contextlib.contextmanager
-    def _noting_errors(self, call: Call) -> Iterator[None]:
+    def _noting_errors(self, function: Any) -> Iterator[None]:
         """Nothing that goes wrong in capturing may end the program."""
-        name = call.function.__name__
+        name = function.__name__
         try:
             with hidden_from_torch():
                 yield
@@ -146,40 +127,39 @@ class Recorder:
         except Exception as error:
             self.note(name, f"capturing a launch failed with {type(error).__name__}: {error}")
 
-    @contextlib.contextmanager
-    def recording(self, call: Call) -> Iterator[None]:
-        """Surrounds a launch."""
+    def _watched(self, function: Any, autotuner: Any) -> _Watched:
+        watched = self._functions.get(key := (id(function), id(autotuner)))
+        # The JIT refuses a function whose globals have changed, and the interpreter runs it.
+        may_change = not isinstance(function, triton.JITFunction)
+        if watched and not (may_change and watched.captured and not watched.captured.is_unchanged):
+            return watched
+        captured = None
+        with self._noting_errors(function):
+            captured = CapturedFunction(self._settings, function, autotuner)
+        self._functions[key] = _Watched(
+            function, autotuner, captured, LaunchFilter(function, autotuner)
+        )
+        return self._functions[key]
+
+    def record(self, call: Call, launch: Callable[[Call], T]) -> T:
         tuning = current.tuning
         tuning = tuning if tuning and tuning.function is call.function else None
-        key = (_Held(call.function), _Held(tuning and tuning.autotuner))
+        watched = self._watched(call.function, tuning and tuning.autotuner)
         try:
-            values = map(_summary, (*call.args, *call.kwargs.values()))
-            summary = (key, *call.kwargs, *values, *map(os.environ.get, SWITCHES))
-            is_known = summary in self._launches
+            is_new = not watched.filter.has_seen(summary := watched.filter.summary(call))
         except Exception:  # Triton says what is wrong with these arguments
-            is_known = True
-        if is_known and (key not in self._functions or self._is_same(call, self._functions[key])):
-            yield
-            return
-        pending = None
-        with self._lock, self._noting_errors(call):
-            if key not in self._functions or not self._functions[key].is_unchanged:
-                self._functions[key] = CapturedFunction(self._settings, *(e.value for e in key))
-            pending = _Pending(self._functions[key])
+            is_new = False
+        if not is_new or watched.captured is None:
+            return launch(call)
+        pending = _Pending(watched.captured)
+        with self._lock, self._noting_errors(call.function):
             self._prepare(pending, call, tuning)
-        yield
-        if pending:
-            with self._noting_errors(call):
-                self._finish(pending)
-        if len(self._launches) > _REMEMBERED_LAUNCHES:
-            self._launches.clear()
-        if pending is None or pending.is_settled:
-            self._launches.add(summary)
-
-    @staticmethod
-    def _is_same(call: Call, captured: CapturedFunction) -> bool:
-        """The JIT refuses a function whose globals have changed, and the interpreter runs it."""
-        return isinstance(call.function, triton.JITFunction) or captured.is_unchanged
+        result = launch(call)
+        with self._noting_errors(call.function):
+            self._finish(pending)
+        if pending.is_settled:
+            watched.filter.remember(summary, pending.is_full)
+        return result
 
     def _prepare(self, pending: _Pending, call: Call, tuning: Tuning | None) -> None:
         captured = pending.captured
@@ -189,7 +169,7 @@ class Recorder:
         spelled = [captured.spell_config(each) for each in configs] or [{}]
         is_first = (event := _short([prefix, spelled])) not in self._observed
         was_sampled = is_first and self._slots.has_any(prefix)
-        with self._noting_errors(call):
+        with self._noting_errors(call.function):
             pending.taker = self._start_sample(pending, call, prefix)
         # Heuristics can give the other configs new values while this one gets none.
         if not (is_first or pending.taker or (tuning and tuning.autotuner.fn is not call.function)):
@@ -210,16 +190,18 @@ class Recorder:
 
     def _start_sample(self, pending: _Pending, call: Call, prefix: str) -> SampleTaker | None:
         if self._slots.is_full(prefix):
+            pending.is_full = True
             return None
         if is_graph_capturing() or not math.prod(call.grid_size()):
             pending.is_settled = False
             return None
+        pending.is_full = True  # if one of these raises
         if pending.captured.casts_to_pointers:
             raise NoSampleError("it casts integers to pointers, whose memory cannot be known")
         if pending.captured.description.target is None and (name := interpreter.missing_package()):
             raise NoSampleError(f"the program's Python lacks {name}, which the interpreter needs")
         snapshot = Snapshot(call.passed(), self._settings.sample_bytes)
-        arguments = snapshot.describe(call.passed())
+        arguments, pending.is_full = snapshot.describe(call.passed()), False
         layout = [each for each in arguments.values() if not isinstance(each, Scalar)]
         name = f"{prefix}{_short([layout, call.grid_size()])}{SAMPLE}"
         limit = self._slots.reserve(name, prefix)
