@@ -113,6 +113,7 @@ TORCH_FUNCTIONS: dict[str, Callable[[Target], Any]] = {
     "mtia.is_available": lambda target: False,
     "backends.mps.is_available": lambda target: False,
 }
+WITHOUT_A_GPU = {"cuda.is_available": False, "cuda.device_count": 0}
 # By their names in `torch.version`.
 TORCH_VERSIONS: dict[str, Callable[[Target], str | None]] = {
     "cuda": lambda target: _CUDA_VERSION if target.kind == "nvidia" else None,

@@ -27,7 +27,7 @@ from ...execute.action import SOURCE
 from ...execute.tracking import modules
 from ...execute.tracking.installed import is_installed
 from ...model.targets import Target, find_target
-from .device import TORCH_FUNCTIONS, TORCH_VERSIONS, Driver
+from .device import TORCH_FUNCTIONS, TORCH_VERSIONS, WITHOUT_A_GPU, Driver
 from .top_level import guard_statements, needs_gpu, skip_statement, skipped_names
 from .torch_stand_in import STAND_IN, StandIn, is_caused_by_stand_in, stand_in_module
 
@@ -55,11 +55,13 @@ def _is_answered_from_target() -> bool:
     return bool(_running or (modules.gpu and is_installed(str(variables.get("__file__")))))
 
 
-def _answering(real: Callable[..., Any], answer: Callable[[Target], Any]) -> Callable[..., Any]:
+def _answering(real: Callable[..., Any], path: str) -> Callable[..., Any]:
     @functools.wraps(real, updated=())
     def function(*arguments: Any, **options: Any) -> Any:
         if _is_answered_from_target():
-            return answer(_ask_for_target())
+            return TORCH_FUNCTIONS[path](_ask_for_target())
+        if _running and path in WITHOUT_A_GPU:  # torch's own code acts alike on every machine
+            return WITHOUT_A_GPU[path]
         return real(*arguments, **options)
 
     return function
@@ -74,11 +76,11 @@ def _version_property(name: str, real: Any) -> property:
 
 @functools.cache
 def _patch_torch(torch: Any) -> None:
-    for path, answer in TORCH_FUNCTIONS.items():
+    for path in TORCH_FUNCTIONS:
         *owners, name = path.split(".")
         with contextlib.suppress(AttributeError):  # this version of torch lacks it
             owner = functools.reduce(getattr, owners, torch)
-            setattr(owner, name, _answering(getattr(owner, name), answer))
+            setattr(owner, name, _answering(getattr(owner, name), path))
     versions = {n: _version_property(n, getattr(torch.version, n, None)) for n in TORCH_VERSIONS}
     torch.version.__class__ = type("module", (type(torch.version),), versions)
     initialize = torch.cuda._lazy_init  # torch calls it before any use of the GPU
