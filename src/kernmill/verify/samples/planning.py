@@ -24,5 +24,11 @@ def find_samples(artifact: Artifact, index: SampleIndex | None) -> SampleSet | s
     if cases := index.uses(launched_with, captured["fingerprint"]):
         return SampleSet(captured_binary(artifact), cases, is_general=not variant.hinted)
     if all(each.fingerprint != captured["fingerprint"] for each in index.by_path.values()):
-        return "the function has changed since its samples were taken; run `kernmill capture` again"
+        changed = "the function has changed since its samples were taken"
+        if all(each.target is None for each in index.by_path.values()):
+            return (
+                f"{changed}; run `kernmill capture` again, and on a GPU if it reads a global "
+                "whose value depends on that"
+            )
+        return f"{changed}; run `kernmill capture` again"
     return "no sample has this specialization and config; run `kernmill capture` again"
