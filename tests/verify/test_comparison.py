@@ -277,6 +277,13 @@ MODELS = {
             "wrong": [lambda dy, x: f16(f16(dy * x).sum(0)), lambda dy, x: bf16(dy * x).sum(0)],
         },
     ),
+    "such a gradient of one wide row, or of many": (
+        signature("dy: float16[m, n], x: float16[m, n]", "dw: float32[n]", "shapes: [{m: 1, n: 500}, {m: 40, n: 500}]"),
+        "lambda dy, x: (dy * x).sum(0)", {
+            None: [lambda dy, x: f16(dy * x).sum(0)],
+            "wrong": [lambda dy, x: f16(f16(dy * x).sum(0)), lambda dy, x: bf16(dy * x).sum(0)],
+        },
+    ),
     **{f"a layernorm's gradient of float16 products, by {name}": (
         signature("dy: float16[m, n], x: float16[m, n], mean: float32[m], rstd: float32[m]", "dw: float32[n]"),
         f"lambda dy, x, mean, rstd: {total.format('(x - mean[:, None]) * rstd[:, None]')}", {

@@ -8,6 +8,7 @@ a narrow type before they are summed. An element that no rounding affects stays 
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from .data_kinds import NORMAL, TIED
 from .reference import Arrays, Expectation, Reference, TestCase
 from .ties import ORDERING_FUNCTIONS, Preference
 from .tolerance import count_terms, narrow_epsilon, summing_epsilon
-from .tracing import Rounding, Trace
+from .tracing import NarrowedTerms, Rounding, Trace, fits
 
 _MAX_FRUITLESS_RUNS = 16  # in a row. Each run lands on the kernel's side of a tie half the time.
 _MAX_RUNS = 64
@@ -43,6 +44,7 @@ class RoundingErrors:
         self._floats = [test.dtype(each) for each in self._given if test.dtype(each).is_float]
         self._epsilon = summing_epsilon(test, self._dtype, reference.is_formula)
         self._called = reference.trace(test).called
+        self._is_a_sum: bool | None = None
 
     def _rounding(self, rng: np.random.Generator, got: Array | None) -> Rounding:
         """The errors to apply. A kernel may round the terms of a sum to the dtype of a narrower
@@ -59,11 +61,19 @@ class RoundingErrors:
         is_long = (
             min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MIN_LONG_SUM
         )
-        if is_long and (got.astype(terms).astype(got.dtype) == got).all():
+        if is_long and fits(got, terms).all() and self._adds_terms(terms):
             return plain
         return Rounding(
             rng, self._epsilon, terms, min(narrowest.epsilon, narrow_epsilon(self._test, dtype))
         )
+
+    def _adds_terms(self, narrow: Any) -> bool:
+        """Whether the result is more than single terms, which would fit a narrow dtype anyway."""
+        if self._is_a_sum is None:
+            trace = Trace(NarrowedTerms(np.random.default_rng(0), 0, narrow))
+            results = self._reference.traced(self._test, self._given, trace)
+            self._is_a_sum = results is None or not fits(results[self._name], narrow).all()
+        return self._is_a_sum
 
     def _runs(self, got: Array | None) -> Iterator[Arrays]:
         """The reference's results with errors in its intermediate values."""

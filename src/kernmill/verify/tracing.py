@@ -40,7 +40,7 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
 
 
-def _fits(value: Any, dtype: Any) -> Array:
+def fits(value: Any, dtype: Any) -> Array:
     return np.asarray(np.asarray(value).astype(dtype).astype(np.float64) == value)
 
 
@@ -77,7 +77,7 @@ class Rounding:
         size = 1.0 if name in _ABSOLUTE_ERROR else np.where(np.isfinite(result), result, 0)
         error = 2 * self.epsilon * size * self._steps(result, sum(name.encode()))
         if name in _CORRECTLY_ROUNDED:
-            fitting = (_fits(each, np.float32) for each in (result, *operands))
+            fitting = (fits(each, np.float32) for each in (result, *operands))
             error = np.where(functools.reduce(np.logical_and, fitting), 0, error)
         elif name == "divide":  # a kernel may multiply by the reciprocal
             error = np.where(np.abs(np.frexp(operands[1])[0]) == 0.5, 0, error)
@@ -92,7 +92,7 @@ class Rounding:
             if is_factor:  # it is the products that are rounded, each in its own way
                 steps = steps + self.rng.uniform(-1, 1, terms.shape)
             else:
-                steps = np.where(_fits(terms, self.terms), 0, steps)
+                steps = np.where(fits(terms, self.terms), 0, steps)
             size = size + self.terms_epsilon / 2 * steps
             if self._lets_terms_overflow:  # a factor counts as if it were multiplied by its equal
                 narrowed = np.asarray(terms * terms if is_factor else terms).astype(self.terms)
@@ -103,7 +103,7 @@ class Rounding:
         """A kernel finds a bin from `value - low`, whose error does not shrink with the value.
         All values move one way, and those at the outer edges stay."""
         low, high = edges[0], edges[-1]
-        is_exact = _fits(values - low, np.float32) & (np.frexp(edges[1] - low)[0] == 0.5)
+        is_exact = fits(values - low, np.float32) & (np.frexp(edges[1] - low)[0] == 0.5)
         shift = 2 * self.epsilon * max(abs(low), abs(high)) * self.rng.choice((-1, 1))
         is_moved = (low < values) & (values < high) & ~is_exact
         return np.where(is_moved, np.clip(values + shift, low, high), values)
@@ -112,6 +112,14 @@ class Rounding:
         count = max(np.size(each) for each in operands) / max(total.size, 1)
         size = self.epsilon * math.sqrt(max(count, 4)) * self.rng.uniform(-1, 1, total.shape)
         return np.asarray(total * (1 + size), total.dtype)
+
+
+class NarrowedTerms(Rounding):
+    """Really rounds the terms of each sum to `terms`. Its epsilon should be 0."""
+
+    def of_terms(self, terms: Any, is_factor: bool) -> Any:
+        is_rounded = _is_float(terms) and not is_factor
+        return np.asarray(terms).astype(self.terms).astype(terms.dtype) if is_rounded else terms
 
 
 @dataclass
@@ -146,7 +154,7 @@ class Trace:
         def positions(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             result = function(*_plain(arguments), **keywords)
             is_fractional = self.rounding and _is_float(result) and (result % 1).any()
-            if self.rounding and is_fractional and not _fits(result, np.float32).all():
+            if self.rounding and is_fractional and not fits(result, np.float32).all():
                 result = self.rounding.of_result(function.__name__, [], result)
             return _traced(result)
 
