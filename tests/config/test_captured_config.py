@@ -121,3 +121,10 @@ def test_the_schema_takes_the_config_and_no_other_key():
     assert validator.is_valid(yaml.safe_load(CONFIG))
     assert not validator.is_valid(yaml.safe_load(CONFIG + "inputs: {}\n"))
     assert not validator.is_valid(yaml.safe_load(CONFIG + "source: scale.py\n"))
+
+
+def test_a_tolerance_names_a_pointer_and_may_exclude_it():
+    assert spec_of(CONFIG + "tolerance: {x: {atol: .inf}}").tolerance["x"]["atol"] == float("inf")
+    for wrong, message in (("{n: {atol: 1}}", "known: x"), ("{atol: .inf}", "and finite")):
+        with pytest.raises(BuildError, match=message):
+            spec_of(f"{CONFIG}tolerance: {wrong}")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
+from ..model.captured import CapturedOptions
 from ..model.project import TORCH
 from ..model.spec import Bounds, Implementation, KernelSpec, Peer, Tolerance, Trim, Types
 from ..model.targets import find_target
@@ -68,8 +69,11 @@ def _read_positive(node: YamlNode, or_zero: bool = False) -> float:
     return number
 
 
-def _read_bounds(node: YamlNode) -> Bounds:
+def _read_bounds(node: YamlNode, may_be_scratch: bool = False) -> Bounds:
+    """A scratch buffer has an infinite atol, and is not compared at all."""
     given = Fields(node, keys.TOLERANCE)
+    if may_be_scratch and given.read("atol", YamlNode.number, 0) == float("inf"):
+        return {"rtol": 0.0, "atol": float("inf")}
     if not node.mapping():
         raise node.error(f"give {node.label} an rtol or an atol, or leave it out")
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
@@ -79,6 +83,10 @@ def _read_tolerance(node: YamlNode, spec: KernelSpec, is_valid: bool) -> Toleran
     """`is_valid` says whether the outputs could be read."""
     outputs = [tensor.name for tensor in spec.signature.written]
     given = node.mapping()
+    if spec.captured:  # its config does not say which pointers are written; `x.1` is a tuple's item
+        texts = (CapturedOptions.of(each).arguments.items() for each in spec.implementations)
+        pointers = {name for each in texts for name, text in each if "*" in text or "<" in text}
+        outputs = [*sorted(pointers), *(n for n in given if n.partition(".")[0] in pointers)]
     if not any(value.is_mapping for value in given.values()):
         if named := [name for name in given if name in outputs and name not in keys.TOLERANCE]:
             raise given[named[0]].error(f"write `{named[0]}: {{rtol: NUMBER, atol: NUMBER}}`")
@@ -89,7 +97,7 @@ def _read_tolerance(node: YamlNode, spec: KernelSpec, is_valid: bool) -> Toleran
     by_output = {}
     for name, value in node.mapping(outputs if is_valid else None).items():
         with node.collecting_errors():
-            by_output[name] = _read_bounds(value)
+            by_output[name] = _read_bounds(value, bool(spec.captured))
     return by_output
 
 
@@ -216,7 +224,7 @@ def read_config(name: str, path: str, content: bytes, context: ConfigContext) ->
         spec, has_formula = backend.kernel_reader.read(name, path, fields, context), False
     else:
         spec, _, has_formula = _read_kernel(name, path, fields, context)
-    is_valid = not document.errors and not is_captured  # whose config lists no outputs
+    is_valid = not document.errors
     spec = dataclasses.replace(
         spec,
         tolerance=fields.read(
