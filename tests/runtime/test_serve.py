@@ -137,10 +137,43 @@ def test_decorators_hooks_and_warmup_work_as_in_triton(script):
         assert seen[-2:] == ["add", 1]
         assert not served.misses and not gpu.compiled
 
+        from triton.backends.nvidia.driver import CudaUtils
+        os.environ["CC"] = "/no/compiler"
+        assert CudaUtils().get_device_properties(0)["max_shared_mem"] == 232448
+
         held = ops.add[blocks]
         served.stop()
         held(x, None, out, 256), ops.add[blocks](x, None, out, 256)
         assert gpu.compiled == ["add", "add"] and served.hits == hits
+    """)
+
+
+@needs_nvrtc
+def test_an_autotuners_own_run_is_skipped_only_where_it_adds_nothing(script):
+    pytest.importorskip("torch")
+    script("""
+        import torch
+        from triton.runtime.autotuner import Autotuner
+        gpu.device, x, out = -1, torch.ones(1024), torch.ones(1024)  # torch's number for the CPU
+
+        def runs_of(before, sizes=(512,) * 5):
+            calls, hits, inner = [], served.hits, ops.scale.fn
+            class Own(Autotuner):
+                def run(self, *args, **kwargs):
+                    calls.append(before(self, args, kwargs))
+                    return super().run(*args, **kwargs)
+            kernel = Own(inner.fn, inner.arg_names, inner.configs, inner.keys, None, None)
+            for n in sizes:
+                kernel[blocks](x, out, n=n, BLOCKS=2)
+            assert served.hits == hits + len(sizes) == hits + len(gpu.effects(None))
+            return len(calls)
+
+        assert runs_of(lambda self, args, kwargs: args[0].dtype) == 2
+        assert runs_of(lambda self, args, kwargs: None, [512] * 5 + [528]) == 3
+        assert runs_of(lambda self, args, kwargs: args[1].zero_()) == 5
+        assert runs_of(lambda self, args, kwargs: args[1].shape) == 5
+        assert runs_of(lambda self, args, kwargs: kwargs.update(n=256)) == 5
+        assert runs_of(lambda self, args, kwargs: vars(self).setdefault("log", []).append(1)) == 5
     """)
 
 
@@ -208,6 +241,20 @@ def test_an_untuned_key_takes_the_winner_of_the_nearest(built, script, tmp_path)
         assert chosen == ["32", "32", "128", "128"]
     """
     script(text, tmp_path / "bundle")
+
+
+@needs_nvrtc
+def test_a_wheel_serves_beside_another_bundle(built, script, tmp_path):
+    built.run("wheel", env=NO_GPU)
+    (wheel,) = (built / "generated/dist").glob("*.whl")
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    script(f"""
+        sys.path.insert(0, {str(tmp_path)!r})
+        with __import__({wheel.name.partition("-")[0]!r}).serve(on_miss="error") as own:
+            assert launch(ops.scale, x, out, 512).geometry == "4,1,1 128,1,1 0"
+        ops.scale[blocks](x, out, 512)
+        assert (own.hits, served.hits) == (2, 1)
+    """)
 
 
 def served_command(built, *words, **environment):

@@ -29,20 +29,21 @@ class Decorators(NamedTuple):
 
 
 def decorators_of(kernel: Any, has_own_run: Callable[[Any], bool]) -> Decorators:
-    """The `run` of `kernel` itself has either been called already, or is Triton's."""
+    """`has_own_run` tells whether a layer has a `run` that is not Triton's, and is yet to run."""
     layers = [kernel]
     while not is_triton_function(layers[-1]):
         layers.append(layers[-1].fn)
     bindings = [Binding(layer, "fn", layer.fn) for layer in layers[:-1]]
     heuristics: list[Heuristic] = []
-    while isinstance(layers[0], Heuristics) and (layers[0] is kernel or not has_own_run(layers[0])):
+    while isinstance(layers[0], Heuristics) and not has_own_run(layers[0]):
         values = layers.pop(0).values
         heuristics += values.items()
         bindings += (Binding(values, *item) for item in values.items())
     rest = layers[0]
-    if not isinstance(rest, Autotuner) or (rest is not kernel and has_own_run(rest)):
+    if isinstance(rest, Autotuner):
+        bindings.append(Binding(rest, "configs", rest.configs))
+    if not isinstance(rest, Autotuner) or has_own_run(rest):
         return Decorators(heuristics, rest, None, [], bindings)
-    bindings.append(Binding(rest, "configs", rest.configs))
     return Decorators(heuristics, rest, rest, layers[1:-1], bindings)
 
 

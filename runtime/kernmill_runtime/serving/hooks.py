@@ -16,6 +16,7 @@ from .gpus import postpone_compiling_utilities
 from .identity import innermost, is_from_torch_compile
 from .plans import Planner
 from .startup import when_imported
+from .wrapped_autotuners import current
 
 # Each wheel has a copy of the runtime. They share the first one's hooks through this attribute.
 _SHARED = "_kernmill_hooks"
@@ -36,7 +37,8 @@ class Hooks:
     def __init__(self) -> None:
         self.servers: list[Any] = []  # the latest first
         self._planners: dict[int, Planner] = {}  # by the id of the object, which they keep alive
-        self._launches: dict[int, Callable[..., Any]] = {}  # of those without a `run` of their own
+        self._launches: dict[int, Any] = {}  # what `kernel[grid]` calls: a planner's `launch`
+        self.tuning_keys: set[object] = set()  # those that each autotuner has had
         self._left = _LeftToTriton()
         self._runs: dict[type, Any] = {}  # Triton's
         self._replaced: list[tuple[type, str, Any, Any]] = []
@@ -81,7 +83,10 @@ class Hooks:
 
     def _set_servers(self, servers: list[Any]) -> None:
         self.servers = servers
-        for planner in list(self._planners.values()):
+        for planner in {
+            *self._planners.values(),
+            *(f.__self__ for f in [*self._launches.values()]),
+        }:
             planner.reset()
 
     def has_own_run(self, layer: Any) -> bool:
@@ -107,7 +112,7 @@ class Hooks:
             if function is None or is_from_torch_compile(function):
                 return None
             keep_dynamo_out(Planner.launch, *(each for *_, each in self._replaced))
-            planner = self._planners.setdefault(id(kernel), Planner(kernel, self))
+            planner = self._planners.setdefault(id(kernel), Planner(kernel, self, is_in_run=True))
         return planner
 
     def _new_getitem(self, original: Any) -> Any:
@@ -117,8 +122,12 @@ class Hooks:
             if is_dynamo_tracing() or grid is None:
                 return original(kernel, grid)
             if not (launch := launches.get(id(kernel))):
-                if self.has_own_run(kernel) or not (planner := self.planner_of(kernel)):
+                has_own_run = self.has_own_run(kernel)
+                if (has_own_run and not isinstance(kernel, Autotuner)) or not self.planner_of(
+                    kernel
+                ):
                     return original(kernel, grid)
+                planner = Planner(kernel, self, False) if has_own_run else self.planner_of(kernel)
                 launch = launches[id(kernel)] = planner.launch
             return MethodType(launch, grid)
 
@@ -131,6 +140,8 @@ class Hooks:
             if not is_dynamo_tracing():
                 planner = planners.get(id(kernel)) or self.planner_of(kernel)
                 if planner and planner.function is not left.function:
+                    if current.watch and not warmup:
+                        return current.watch.launch(planner, args, kwargs, grid)
                     plan, values = planner.find(args, kwargs, grid, warmup)
                     return (plan.warm_up if warmup else plan.launch)(grid, values)
             return original(kernel, *args, grid=grid, warmup=warmup, **kwargs)

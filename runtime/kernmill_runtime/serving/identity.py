@@ -15,12 +15,13 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 _PLAIN: tuple[Any, ...] = (type(None), bool, int, float, str, bytes)
 _ABSENT = object()
+_SOURCE = "the source of "
 # A parameter of such a name is also an option of the compiler.
 _ALSO_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg"}
 
@@ -52,6 +53,11 @@ class Identity(NamedTuple):
     parts: dict[str, str]  # a short digest of each source and global, to say which one changed
     dependencies: list[Dependency]
     bindings: list[Binding]  # the fingerprint holds for as long as these are intact
+
+    def has_sources_of(self, parts: Mapping[str, str]) -> bool:
+        """Whether at most the values of globals differ from those of another identity."""
+        names = (name for name in {*parts, *self.parts} if name.startswith(_SOURCE))
+        return all(parts.get(name) == self.parts.get(name) for name in names)
 
 
 def is_triton_function(value: object) -> bool:
@@ -214,7 +220,7 @@ class _Walk:
             annotation = parameter.annotation_type, parameter.is_constexpr, parameter.is_const
             header += [*annotation, (parameter.default,) if parameter.has_default else ()]
         lines = [source + self.describe(tuple(header))]
-        self._add_part(f"the source of {python.__name__}", lines[0])
+        self._add_part(f"{_SOURCE}{python.__name__}", lines[0])
         for path, value in self._read_by(function, _names_in(source)):
             self.dependencies.append(Dependency(function, path, value))
             lines.append(f"{'.'.join(path)} = {self.describe(value)}")

@@ -47,7 +47,7 @@ def _argument_key(parameter: Any, value: Any, device: int | None) -> object:
         return (type(value),)
 
 
-def _tensor_types() -> frozenset[type]:
+def tensor_types() -> frozenset[type]:
     torch = sys.modules.get("torch")
     return frozenset((torch.Tensor, torch.nn.Parameter) if torch else ())
 
@@ -108,7 +108,7 @@ def generate_finder(
         argument_key=_argument_key,
         constant_key=_constant_key,
         tuning_key=_tuning_key,
-        tensor_types=_tensor_types(),
+        tensor_types=tensor_types(),
         knobs=knobs.runtime,
     )
     variables = {name: f"a{n}" for n, name in enumerate(names_of_values(first, decorators))}

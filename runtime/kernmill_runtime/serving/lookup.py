@@ -121,6 +121,7 @@ class Bundle:
         self.path = self._folder.path
         self._entries = read_manifest(os.path.join(self.path, MANIFEST))
         self._parsed: dict[str, Any] = {}
+        self._interpreted_as: dict[str, str] = {}  # by the fingerprint that was built
 
     def _captured(self, names: Iterable[str], function: str) -> list[Any]:
         for name in (names := list(names)):
@@ -144,13 +145,32 @@ class Bundle:
         except (AttributeError, LookupError, TypeError) as error:
             raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 
+    def _as_on_a_gpu(self, entries: Sequence[Any], identity: Identity) -> str:
+        """The fingerprint in the interpreter, where a package finds no GPU and sets other globals.
+
+        No binary runs there, so the values that a function first has stand for the built ones.
+        """
+        own = identity.fingerprint
+        if any(_variants_of(entry, own) for entry in entries):
+            self._interpreted_as.setdefault(own, own)
+            return own
+        for entry in entries:
+            for built in (variant["captured"] for variant in entry["variants"]):
+                theirs = built["fingerprint"]
+                is_alike = identity.has_sources_of(entry["captured"]["parts"][theirs])
+                is_alike = is_alike and "imported_for" in built
+                if is_alike and self._interpreted_as.setdefault(theirs, own) == own:
+                    return str(theirs)
+        return own
+
     def _find(self, name: str, identity: Identity, device: Device | None) -> BuiltFunction | str:
         if not (named := self.entries_of(name, identity.fingerprint)):
             return "the bundle has no function of this name"
-        entries = [entry for entry in named if _variants_of(entry, identity.fingerprint)]
+        fingerprint = identity.fingerprint if device else self._as_on_a_gpu(named, identity)
+        entries = [entry for entry in named if _variants_of(entry, fingerprint)]
         if not entries:
             return min((_describe_change(entry, identity) for entry in named), key=len)
-        found = (each for entry in entries for each in _variants_of(entry, identity.fingerprint))
+        found = (each for entry in entries for each in _variants_of(entry, fingerprint))
         variants = [LoadedVariant(each, self._folder) for each in found]
         matches = []
         for variant in variants:

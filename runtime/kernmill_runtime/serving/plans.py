@@ -25,6 +25,7 @@ from .keys import Finder, Values, generate_finder, names_of_values
 from .launching import Launching, ServedKernel
 from .lookup import BuiltFunction, Match, Texts
 from .spelling import SpellingError, spell_launch
+from .wrapped_autotuners import skipping_if_idle
 
 if TYPE_CHECKING:
     from .hooks import Hooks
@@ -63,15 +64,15 @@ def _plan_of(run: Callable[[Any, Values, bool], Any], is_hit: bool = False) -> P
 class Planner:
     """Serves one object that a program launches: a function, or a decorator around one."""
 
-    def __init__(self, kernel: Any, hooks: "Hooks") -> None:
-        self._kernel, self._hooks = kernel, hooks
-        self._tuning_keys: set[object] = set()
+    def __init__(self, kernel: Any, hooks: "Hooks", is_in_run: bool) -> None:
+        """With `is_in_run`, launches come from Triton's `run`, so any other has been called."""
+        self.kernel, self._hooks, self._is_in_run = kernel, hooks, is_in_run
         self.reset()
 
     def reset(self) -> None:
         """Forgets all plans, since the function or the bundles have changed."""
-        self.function = innermost(self._kernel)
-        self._decorators = decorators_of(self._kernel, self._hooks.has_own_run)
+        self.function = innermost(self.kernel)
+        self._decorators = decorators_of(self.kernel, self._has_own_run)
         self._identity = identify(self.function)
         self._built: dict[object, BuiltFunction | str] = {}
         self._launchers: dict[object, Plan] = {}
@@ -99,36 +100,39 @@ class Planner:
         if twice := {*kwargs, *dict(decorators.heuristics)}.intersection(names):
             raise ArgumentTypeError(f"{function.__name__}() got multiple values for {min(twice)}")
         first = dict(zip(names, args, strict=True), **kwargs)
-        is_served = decorators.autotuner or self._is_function(decorators.rest)
-        is_served = is_served and bool(self._hooks.servers)
-        platform = current_platform() if is_served and isinstance(function, JITFunction) else NO_GPU
+        is_served = bool(decorators.autotuner or self._is_function(decorators.rest))
+        has_key = bool(self._hooks.servers) and (
+            is_served or isinstance(decorators.rest, Autotuner)
+        )
+        platform = current_platform() if has_key and isinstance(function, JITFunction) else NO_GPU
         form = Form(names_of_values(first, decorators), count, platform)
-        make_plan = functools.partial(self._make_plan if is_served else self._hand_on, form)
+        make_plan = self._make_plan if is_served and has_key else self._hand_on
         bindings = decorators.bindings + self._identity.bindings
         finder = self._finders[count, *kwargs] = generate_finder(
-            *(function, decorators, first, count, bindings),
-            *(platform if is_served else None, make_plan, self._start_again),
+            *(function, decorators, first, count, bindings, platform if has_key else None),
+            functools.partial(make_plan, form),
+            self._start_again,
         )
         return finder
 
-    def _is_function(self, layer: Any) -> bool:
-        """Whether it is the function, and has no `run` of its own that is still to be called."""
-        is_called = layer is self._kernel or not self._hooks.has_own_run(layer)
-        return layer is self.function and is_called
+    def _has_own_run(self, layer: Any) -> bool:
+        return self._hooks.has_own_run(layer) and not (self._is_in_run and layer is self.kernel)
 
-    def _hand_on(self, form: Form, *unused: object) -> Plan:
+    def _is_function(self, layer: Any) -> bool:
+        return layer is self.function and not self._has_own_run(layer)
+
+    def _hand_on(self, form: Form, first: Values, *unused: object) -> Plan:
         """Calls the next layer, which has a `run` of its own. That comes back here for the rest."""
-        rest, count, keywords = (
-            self._decorators.rest,
-            form.positional,
-            form.names[form.positional :],
-        )
+        rest, count = self._decorators.rest, form.positional
+        keywords = form.names[count:]
 
         def run(grid: Any, values: Values, warmup: bool = False) -> Any:
             kwargs = dict(zip(keywords, values[count:], strict=False))
             return rest.run(*values[:count], grid=grid, warmup=warmup, **kwargs)
 
-        return Plan(run, functools.partial(run, warmup=True))
+        is_autotuner = isinstance(rest, Autotuner) and self._hooks.servers
+        launch = skipping_if_idle(rest, keywords, run, first) if is_autotuner else run
+        return Plan(launch, functools.partial(run, warmup=True))
 
     def _refusal(self, form: Form, named: dict[str, Any], device: int | None) -> str | None:
         """Why no bundle could serve the launch."""
@@ -293,8 +297,10 @@ class Planner:
     def _reset_as_after_tuning(self, named: dict[str, Any], key: Texts, config: Any) -> None:
         """Triton applies `reset_to_zero` to the first launch of each key, and to no other."""
         dtypes = (str(value.dtype) for value in named.values() if hasattr(value, "dtype"))
-        if (whole := (*key.values(), *dtypes)) not in self._tuning_keys:
-            self._tuning_keys.add(whole)
+        if (
+            whole := (id(self._decorators.autotuner), *key.values(), *dtypes)
+        ) not in self._hooks.tuning_keys:
+            self._hooks.tuning_keys.add(whole)
             if not named["warmup"]:
                 self._decorators.autotuner.pre_hook(named | config.all_kwargs(), reset_only=True)
 

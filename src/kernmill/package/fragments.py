@@ -73,7 +73,7 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     if artifact.call_spec.cuda:
         own["cuda"] = artifact.call_spec.cuda
     if captured := artifact.call_spec.captured:
-        own["captured"] = {key: captured[key] for key in ("fingerprint", "arguments")}
+        own["captured"] = {key: value for key, value in captured.items() if key != "parts"}
     # Tuning records hold a digest of the launch entry, so the source's own guards stay out of it.
     entry = artifact.launch_entry()
     own["guards"] = [*entry["guards"], *artifact.code.facts.guards]

@@ -55,6 +55,8 @@ class CapturedBackend(TritonBackend):
             files = [{"ptx": file_names(variant.target, 0)[1]}]
         captured = {"fingerprint": compiled.fingerprint, "arguments": compiled.arguments}
         captured["parts"] = compiled.parts
+        if compiled.depends_on_target:
+            captured["imported_for"] = variant.target.name
         return CallSpec(compiled.needs, (), [launch], files, compiled.cuda, captured=captured)
 
     def stand_in(
