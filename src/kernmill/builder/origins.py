@@ -19,7 +19,7 @@ def _included(variants: Sequence[VariantResult]) -> set[str]:
 def _origin(variants: Sequence[VariantResult]) -> dict[str, Any]:
     first, included = variants[0].source, _included(variants)
     implementation = first.variant.implementation
-    is_generated = first.backend.traits.generates_source or implementation.generated
+    is_generated = first.backend.traits.generates_source or bool(implementation.generated)
     if captured := first.variant.kernel.captured:
         is_generated = bool(captured.function.module)
     has_files = not (is_generated or implementation.module)
