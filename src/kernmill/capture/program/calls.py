@@ -61,9 +61,16 @@ class Tuning:
         return [ran, *(each for each in kept if each is not ran)]
 
 
+class Probed(BaseException):
+    """Carries a Call up through the wrappers between an autotuner and its function."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
 class _Current(threading.local):
     tuning: Tuning | None = None
-    probed: Any = None  # the function that returns its Call, and does not launch
+    probed: Any = None  # the function that raises Probed in place of launching
 
 
 current = _Current()
@@ -78,10 +85,12 @@ def call_below(
         config.pre_hook(dict(zip(autotuner.arg_names, args, strict=False)) | kwargs)
     outer, current.probed = current.probed, innermost(autotuner)
     try:
-        call: Call = autotuner.fn.run(*args, **kwargs)
+        autotuner.fn.run(*args, **kwargs)
+    except Probed as probed:
+        return probed.call
     finally:
         current.probed = outer
-    return call
+    raise RuntimeError(f"the {type(autotuner.fn).__name__} below its autotuner did not launch it")
 
 
 def mentions(function: Any, text: str) -> bool:

@@ -3,8 +3,10 @@
 import functools
 import math
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib.machinery import PathFinder
 from typing import Any
 
 from triton import JITFunction
@@ -19,7 +21,7 @@ from kernmill_runtime.serving.startup import when_imported
 from ...cache.serialization import from_json
 from ..observations import RunSettings
 from . import interpreter
-from .calls import Call, Tuning, call_below, current
+from .calls import Call, Probed, Tuning, call_below, current
 from .recorder import Recorder
 
 _autotuner_locks: dict[int, threading.RLock] = {}
@@ -77,7 +79,7 @@ def _watch(kind: Any, recorder: Recorder, launch: Callable[[Any, Call], Any]) ->
     def run_function(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         call = Call(self, args, kwargs, grid)
         if current.probed is self:
-            return call
+            raise Probed(call)
         if warmup:
             return run(self, *args, grid=grid, warmup=True, **kwargs)
         if is_from_torch_compile(self):
@@ -90,6 +92,17 @@ def _watch(kind: Any, recorder: Recorder, launch: Callable[[Any, Call], Any]) ->
 
 def _launch_as_triton_does(run: Any, call: Call) -> Any:
     return run(call.function, *call.args, grid=call.grid, warmup=False, **call.kwargs)
+
+
+class _BorrowedDtypes:
+    """Finds kernmill's ml_dtypes, which its interpreter needs, for a Python that has none."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        is_wanted = name == "ml_dtypes" and "kernmill.backends.triton" in sys.modules
+        return PathFinder.find_spec(name, self._folders) if is_wanted else None
 
 
 def _watch_interpreter(recorder: Recorder) -> None:
@@ -137,7 +150,8 @@ def _note_direct_launches(recorder: Recorder) -> None:
 
 def install(settings: Any) -> None:
     """Called in each process of the program, once that has imported Triton."""
-    recorder = Recorder(from_json(RunSettings, settings))
+    recorder = Recorder(run := from_json(RunSettings, settings))
+    sys.meta_path.append(_BorrowedDtypes(run.installed))
     _skip_autotuning()
     _watch(JITFunction, recorder, _launch_as_triton_does)
     _note_direct_launches(recorder)

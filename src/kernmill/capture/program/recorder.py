@@ -16,7 +16,7 @@ from kernmill_runtime.serving.spelling import SpellingError, spell_constant
 
 from ...cache.serialization import dumps
 from ...samples.sample import Sample, Scalar
-from ...samples.storage import STAGING
+from ...samples.storage import CAPTURES, STAGING
 from ...util.files import digest, write_atomically
 from ..observations import (
     COMPILED,
@@ -228,4 +228,4 @@ class Recorder:
         taker.read_after()
         with locked(self._settings.root):
             if self._slots.is_free(taker.name) and not taker.write(self._settings, sample):
-                raise NoSampleError("captures/ has reached its limit; raise that with size=")
+                self.note(f"{CAPTURES}/", "it has reached size=, so some launches have no sample")
