@@ -17,10 +17,11 @@ from .device import Device
 from .dispatch import Binding, Choice, convert_scalar
 from .dtypes import DTYPES
 from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, NotBuiltError
+from .forks import import_module
 from .layouts import AS_IT_LIES, ArrayLayout, Passing, layouts_to_try
 from .overlap import check_overlap
-from .signature import layout_option
-from .variant import Plan
+from .signature import ItemSizes, layout_option
+from .variant import ITEMS, Plan
 
 _MAX_BINDINGS = 256
 _MAX_BYTES = 1 << 62  # larger sizes overflow inside the frameworks
@@ -43,6 +44,9 @@ class Resolver:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.matcher = Matcher(catalog.signature)
+        self.call_type: type[Call] = Call
+        if catalog.signature.lists:
+            self.call_type = import_module(".lists", __package__).ListCall
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         self.layouts_to_try = functools.lru_cache(_MAX_BINDINGS)(
             functools.partial(layouts_to_try, catalog.signature)
@@ -55,10 +59,12 @@ class Resolver:
         options: Mapping[str, Any],
         strides: Mapping[str, Shape],
         partition: Device | None = None,
+        item_sizes: ItemSizes = (),
     ) -> Binding:
         """`partition` replaces the arrays' device if the call runs in a green context."""
         key = (
             partition,
+            item_sizes,
             *[(name, view[1:4]) for name, view in views.items()],
             *[repr(numbers[name]) for name in self.catalog.deciding_scalars],  # 0.0 is not -0.0
             *options.values(),
@@ -74,6 +80,8 @@ class Resolver:
                     )
             arrays = {name: (view.dtype, view.shape) for name, view in views.items()}
             binding = Binding(self.catalog, partition or device, options, arrays, numbers, strides)
+            if binding.signature.lists:
+                binding.scope[ITEMS] = binding.signature.bind_items(binding.scope, item_sizes)
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[key] = binding
@@ -87,6 +95,8 @@ def _error_priority(error: Exception) -> int:
 
 class Call:
     """The constructor checks the arguments and chooses a variant. Only `run` writes anything."""
+
+    item_sizes: ItemSizes = ()
 
     def __init__(
         self,
@@ -151,7 +161,15 @@ class Call:
                 raise max(errors, key=_error_priority)
         finally:
             errors.clear()  # or their tracebacks would keep the arrays alive in a cycle
+        self._check_overlap()
+
+    def _check_overlap(self) -> None:
         check_overlap(self.binding.signature, self.views, self.binding.nbytes)
+
+    @property
+    def item_addresses(self) -> Mapping[str, Sequence[int]]:
+        """What `Plan.run` takes for each list."""
+        return {}
 
     def _resolve(self, passings: Mapping[str, Passing]) -> None:
         """Chooses a variant that takes the tensors in these ways, and all others as they lie."""
@@ -161,7 +179,9 @@ class Call:
         for name in self.resolver.catalog.signature.transposable:
             options[layout_option(name)] = name in self.transposed
         strides = {name: each.strides for name, each in passings.items() if each.strides}
-        binding = self.resolver.bind(views, passed.numbers, options, strides, self.partition)
+        binding = self.resolver.bind(
+            views, passed.numbers, options, strides, self.partition, self.item_sizes
+        )
         self.binding = binding
         self.scalars = {
             name: convert_scalar(name, binding.dtypes[name], number)
@@ -254,7 +274,8 @@ class Call:
         """Clears the `zeroed` outputs that are contiguous. `run` has cleared the others."""
         binding = self.binding
         for name in binding.signature.zeroed:
-            if name not in binding.strides and binding.nbytes[name]:
+            is_whole = name not in binding.strides and not binding.signature.arguments[name].is_list
+            if is_whole and binding.nbytes[name]:
                 binding.device.zero(values[name], binding.nbytes[name], stream)
 
     def _launch(

@@ -152,6 +152,10 @@ class Device:
     def zero(self, address: int, size: int, stream: int) -> None:
         ctypes.memset(self.host_address(address), 0, size)
 
+    def write(self, address: int, data: bytes, stream: int) -> None:
+        """Copies from the host, in the stream's order. A graph that captures it keeps the data."""
+        ctypes.memmove(self.host_address(address), data, len(data))
+
     def host_address(self, address: int) -> int:
         """Where this process finds the memory that a kernel on the host has at `address`."""
         return address

@@ -143,6 +143,11 @@ class AmdGpu(Device):
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)
 
+    def write(self, address: int, data: bytes, stream: int) -> None:
+        if self.is_capturing(stream):  # otherwise the driver has read the data when it returns
+            self.keep_for_graph(stream, [data])
+        self.driver.call("cuMemcpyHtoDAsync_v2", address, data, len(data), stream)
+
     def wait(self, stream: int) -> None:
         with self.current() as hip:
             hip.call("cuStreamSynchronize", stream)

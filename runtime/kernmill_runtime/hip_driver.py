@@ -33,6 +33,7 @@ MIRRORED = {
     "cuMemFreeAsync": "hipFreeAsync",
     "cuMemsetD8Async": "hipMemsetD8Async",
     "cuMemcpyHtoD_v2": "hipMemcpyHtoD",
+    "cuMemcpyHtoDAsync_v2": "hipMemcpyHtoDAsync",
     "cuMemcpyDtoH_v2": "hipMemcpyDtoH",
     "cuMemcpy2DUnaligned_v2": "hipMemcpyParam2D",
 }

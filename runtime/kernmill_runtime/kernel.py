@@ -118,6 +118,7 @@ class Kernel(_Base):
         self._entry = entry or {}
         tables = self._entry.get("dispatch", ())
         self._resolver = Resolver(Catalog(signature, variants, tables, require))
+        self._takes_lists = bool(signature.lists)
         self._is_counted, level = counters, debug_level()
         self._monitor: CallMonitor | None = None
         if counters or level:
@@ -130,6 +131,8 @@ class Kernel(_Base):
         """Dynamo traces this function. Other calls skip it if the extension is in use."""
         if not is_dynamo_tracing():
             return _Base.__call__(self, *args, **kwargs)
+        if self._takes_lists:
+            return self._call(*args, **kwargs)
         return self._torch.recorder.call_from_dynamo(self, args, kwargs)
 
     def __repr__(self) -> str:
@@ -176,7 +179,7 @@ class Kernel(_Base):
     @cached_property
     def _routes(self) -> Routes | None:
         """Configures the extension. None if it cannot be used."""
-        if not extension or self._monitor:
+        if not extension or self._monitor or self._takes_lists:
             return None
         routes = Routes(self.name, self._entry, self._resolver)
         routes.configure(self)
@@ -190,6 +193,8 @@ class Kernel(_Base):
         return self._route(args, kwargs)
 
     def _route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._takes_lists:  # such a call is no op of any framework
+            return self._run(args, kwargs)
         if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
             for value in (*args, *kwargs.values()):
                 if isinstance(value, tensor):
@@ -222,7 +227,7 @@ class Kernel(_Base):
 
     def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         try:
-            return Call(self._resolver, args, kwargs)
+            return self._resolver.call_type(self._resolver, args, kwargs)
         except KernmillError as error:
             raise self._with_kernel_name(error) from None
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -269,6 +274,8 @@ class Kernel(_Base):
             try:
                 if "torch" not in sys.modules:
                     raise ArgumentTypeError("import torch first; the runtime never imports it")
+                if self._takes_lists:
+                    raise ArgumentTypeError("a kernel that takes lists cannot be a custom op")
                 from .torch_op import register
 
                 self._torch_ops[name] = register(self, name)

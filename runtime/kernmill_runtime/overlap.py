@@ -13,7 +13,7 @@ from .signature import Signature
 _MAX_WORK: Any = 100_000
 
 
-def _overlap(first: View, second: View, sizes: tuple[int, int]) -> bool:
+def overlap(first: View, second: View, sizes: tuple[int, int]) -> bool:
     if not all(sizes):
         return False
     if first.strides is None and second.strides is None:
@@ -75,6 +75,6 @@ def check_overlap(
             may_coincide = name in written.in_place
             if name == written.name or (may_coincide and _coincide(target, other)):
                 continue
-            if _overlap(target, other, (nbytes[written.name], nbytes[name])):
+            if overlap(target, other, (nbytes[written.name], nbytes[name])):
                 limit = "; it may be that very array, but no other part" if may_coincide else ""
                 raise ArgumentValueError(f"{written.name} is written, but overlaps {name}{limit}")

@@ -12,6 +12,8 @@ from .ranks import CallAxes, find_call_axes
 
 Shape = tuple[int, ...]
 Options = Mapping[str, Any]
+ItemSizes = tuple[tuple[str, Shape], ...]  # each ragged size, with its value in each item
+EMPTY_SIZES = "the empty sizes"
 
 # Boolean fields of an argument, by their keys in JSON. A false one is left out there.
 _FLAGS = {
@@ -20,6 +22,7 @@ _FLAGS = {
     "broadcast": "is_broadcast",
     "strided": "is_strided",
     "zeroed": "is_zeroed",
+    "list": "is_list",
 }
 
 
@@ -48,6 +51,8 @@ class Argument(NamedTuple):
     is_broadcast: bool = False  # its leading axes are broadcast against those of other tensors
     is_strided: bool = False
     is_zeroed: bool = False
+    is_list: bool = False  # its first axis counts separate arrays
+    ragged: tuple[str, ...] = ()  # the sizes that may differ among those
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Argument":
@@ -60,7 +65,8 @@ class Argument(NamedTuple):
         axes = tuple(entry.get("optional_axes", (0,) if entry.get("optional_axis") else ()))
         flags = {field: entry.get(key, False) for key, field in _FLAGS.items()}
         declared = entry["name"], entry["role"], entry["type"], shape, default
-        return cls(*declared, *traits, optional_axes=axes, **flags)
+        ragged = tuple(entry.get("ragged", ()))
+        return cls(*declared, *traits, optional_axes=axes, ragged=ragged, **flags)
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "role": self.role, "type": self.type}
@@ -73,6 +79,8 @@ class Argument(NamedTuple):
         if self.in_place:
             entry["in_place"] = list(self.in_place)
         entry |= {key: True for key, field in _FLAGS.items() if getattr(self, field)}
+        if self.ragged:
+            entry["ragged"] = list(self.ragged)
         if self.optional_axes == (0,):
             entry["optional_axis"] = True
         elif self.optional_axes:
@@ -110,6 +118,8 @@ class Argument(NamedTuple):
         sizes = [size.text for size in self.shape]
         for axis in self.optional_axes:
             sizes[axis] += "?"
+        if self.is_list:
+            return f"a list of {sizes[0]} {self.type}[{', '.join(sizes[1:])}]"
         if self.has_leading_axes:
             sizes[0] = f"*{sizes[0]}"
         return f"{self.type}[{', '.join(sizes)}]"
@@ -153,6 +163,8 @@ class Signature:
         implied += map(layout_option, self.transposable)
         self.options = self.keywords | dict.fromkeys(implied, (False, True))
         self.broadcast = [a.name for a in self.tensors if a.is_broadcast]
+        self.lists = [a for a in self.tensors if a.is_list]
+        self.ragged_sizes = [*{size: None for a in self.lists for size in a.ragged}]
         self.zeroed = [a.name for a in self.tensors if a.is_zeroed]
         # The `*` and `?` sizes, with the value that they have where a call leaves their axes out.
         self.default_sizes = {a.size_at(0): 1 for a in self.tensors if a.has_leading_axes}
@@ -306,6 +318,20 @@ class Signature:
                     + (f", with {', '.join(origins)}" if origins else "")
                 )
         return scope
+
+    def bind_items(self, scope: Scope, item_sizes: ItemSizes) -> list[Scope]:
+        """For each item of the lists, the sizes and layouts that replace those of the call's
+        `scope`, which are the largest. Items of equal sizes share one mapping."""
+        found: dict[Shape, Scope] = {}
+        rows = [*zip(*(lengths for _, lengths in item_sizes), strict=True)]
+        for row in (rows := rows or [()] * scope[self.lists[0].name].shape[0]):
+            if row not in found:
+                own = {**scope, **{size: n for (size, _), n in zip(item_sizes, row, strict=True)}}
+                self.complete(own)
+                self.check_requires(own)
+                item = {name: own[name] for name in (*self.sizes, *(a.name for a in self.lists))}
+                found[row] = item | {EMPTY_SIZES: self.zero_sizes(own)}
+        return [found[row] for row in rows]
 
     def _check_known_requires(self, scope: Scope) -> None:
         """If sizes cannot be computed, a violated `requires` explains the cause better."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import struct
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,9 +20,11 @@ from .device import (
 from .dtypes import DTYPES, DType
 from .errors import ExpressionError
 from .expressions import Expression, Layout, Scope, parse, quote
+from .signature import EMPTY_SIZES
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
+ITEMS = "the items"  # in the scope of a call with lists, what `Signature.bind_items` returns
 _CONDITION_VERBS = {"guards": "needs", "suits": "is meant for calls with"}
 
 
@@ -44,6 +47,19 @@ def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
     return x, y, z
 
 
+def with_item(call: Scope, item: Scope) -> Scope:
+    """The call's scope as if all items of its lists had the sizes of this one."""
+    changed = {
+        name: call[name]._replace(shape=value.shape) if isinstance(value, Layout) else value
+        for name, value in item.items()
+    }
+    return {**call, **changed}
+
+
+def _addresses_of(name: str) -> str:
+    return f"the addresses of {name}"
+
+
 class VariantScope(dict[str, Any]):
     """The names that one variant's expressions can read. Its `let` names are evaluated lazily."""
 
@@ -55,6 +71,11 @@ class VariantScope(dict[str, Any]):
         super().__init__(call, **entry["constants"])
         self._let, self._call = entry.get("let", {}), call
         self._shared = shared.setdefault(tuple(self._let.items()), {})
+
+    def for_items(self, entry: Mapping[str, Any]) -> dict[int, "VariantScope"]:
+        """The scope of each distinct item of the call's lists, by the item's `id`."""
+        items = {id(each): each for each in self.get(ITEMS, ())}
+        return {key: VariantScope(entry, with_item(self._call, e), {}) for key, e in items.items()}
 
     def __missing__(self, name: str) -> Any:
         if (value := self._shared.get(name)) is None:
@@ -107,11 +128,42 @@ class Plan:
             shape = _integers(entry["shape"], scope)
             self.workspace[entry["name"]] = Scratch(DTYPES[entry["type"]], shape, entry["zeroed"])
             scope[entry["name"]] = Layout(shape)
+        self._tables: dict[str, bytes] = {}  # the workspaces that describe the items of lists
+        self._lists: list[str] = []
+        if ITEMS in scope:
+            self._add_tables(scope)
         steps = (self._step(n, scope, arguments) for n in range(len(variant.entry["launches"])))
         self.launches = [step for step in steps if all(step.launch.grid)]
         self._fills = [self._fill(e, scope, arguments) for e in variant.entry.get("fills", ())]
         self.launchers: list[Launcher] = []
         self.is_ptx = False
+
+    def _add_tables(self, scope: VariantScope) -> None:
+        items, scopes = scope[ITEMS], scope.for_items(self.variant.entry)
+        self._lists = [name for name, value in items[0].items() if isinstance(value, Layout)]
+        for name in self._lists:
+            self.workspace[_addresses_of(name)] = Scratch(DTYPES["uint64"], (len(items),), False)
+        for entry in (each for each in self.variant.entry["workspace"] if "each" in each):
+            dtype = DTYPES[entry["type"]]
+            row = [_parse_cast(dtype.name, text) for text in entry["each"]]
+            encoded = {
+                key: b"".join(
+                    dtype.encode(each(own)).to_bytes(8, "little")[: dtype.size] for each in row
+                )
+                for key, own in scopes.items()
+            }
+            self._tables[entry["name"]] = b"".join(encoded[id(item)] for item in items)
+
+    def _write_tables(
+        self, device: Device, values: Mapping[str, Any], stream: int
+    ) -> Mapping[str, Any]:
+        """Returns the values with each list replaced by the address of its items' addresses."""
+        for name, table in self._tables.items():
+            device.write(values[name], table, stream)
+        arrays = {name: values[_addresses_of(name)] for name in self._lists}
+        for name, address in arrays.items():
+            device.write(address, struct.pack(f"<{len(values[name])}Q", *values[name]), stream)
+        return {**values, **arrays}
 
     def _values(
         self, parameters: Sequence[Sequence[str]], scope: Scope, arguments: Collection[str]
@@ -209,7 +261,10 @@ class Plan:
         return self.variant.ptx_evidence if self.is_ptx else self.variant.evidence
 
     def run(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
-        """`values` holds each scalar, and the address of each tensor and workspace."""
+        """`values` holds each scalar, and the address of each tensor and workspace. For a list it
+        holds those of the items."""
+        if self._lists:
+            values = self._write_tables(device, values, stream)
         for name, scratch in self.workspace.items():
             if scratch.is_zeroed and scratch.nbytes:
                 device.zero(values[name], scratch.nbytes, stream)
@@ -259,7 +314,7 @@ class LoadedVariant:
         yield from (*self.entry["guards"], *self.entry.get("suits", ()))
         yield from self.entry.get("let", {}).values()
         for scratch in self.entry["workspace"]:
-            yield from scratch["shape"]
+            yield from (*scratch["shape"], *scratch.get("each", ()))
         for fill in self.entry.get("fills", ()):
             yield from (text for text, _ in fill.get("parameters", ()) if not text.isidentifier())
         for launch in self.entry["launches"]:
@@ -290,6 +345,19 @@ class LoadedVariant:
             return str(error)
         return None
 
+    def _refused_item(self, scope: VariantScope, skip_reasons: bool) -> str | None:
+        """The guards must hold for each item of the call's lists."""
+        scopes = scope.for_items(self.entry)
+        for number, item in enumerate(scope[ITEMS]):
+            if own := scopes.pop(id(item), None):
+                for size in item[EMPTY_SIZES] - {*self.entry["zeros"]}:
+                    return (
+                        f"{size} is 0 in item {number}, and the config's `shapes` list no such case"
+                    )
+                if reason := self.failed_condition("guards", own, skip_reasons):
+                    return f"{reason} for item {number}"
+        return None
+
     def plan(
         self,
         scope: VariantScope,
@@ -301,8 +369,9 @@ class LoadedVariant:
         if zeros and (unchecked := zeros.difference(self.entry["zeros"])):
             return f"{min(unchecked)} is 0, and the config's `shapes` list no such case"
         try:
-            return self.failed_condition("guards", scope, skip_reasons) or Plan(
-                self, scope, arguments
-            )
+            reason = self.failed_condition("guards", scope, skip_reasons)
+            if not reason and ITEMS in scope:
+                reason = self._refused_item(scope, skip_reasons)
+            return reason or Plan(self, scope, arguments)
         except ExpressionError as error:
             return str(error)

@@ -9,72 +9,10 @@ import pytest
 
 from kernmill_runtime.expressions import Layout, parse
 from needs import needs_triton
-from support import NO_GPU
+from support import CHECKOUT, NO_GPU
 
 pytestmark = [needs_triton, pytest.mark.slow]
 
-KERNELS = """\
-import triton
-import triton.language as tl
-
-
-@triton.jit
-def rows(x, out, row, column):
-    i = tl.program_id(0) * row + tl.arange(0, 1024) * column
-    tl.store(out + i, tl.load(x + i))
-
-
-@triton.jit
-def widened(x, out, row, column):
-    i = tl.program_id(0) * row + tl.arange(0, 1024) * column.to(tl.int64)
-    tl.store(out + i, tl.load(x + i))
-
-
-@triton.jit
-def window(x, out, first, m, n, width, start, step):
-    row, i = tl.program_id(0), tl.program_id(1) * 1024 + tl.arange(0, 1024)
-    values = tl.load(x + row * n + start + i * step, (i < width) & (row < m))
-    tl.store(out + row * width + i, values, i < width)
-    if tl.program_id(1) == 0:
-        tl.store(first + row, tl.load(x + row * n))
-
-
-@triton.jit(do_not_specialize=["row", "column"])
-def general(x, out, row, column):
-    i = tl.program_id(0) * row + tl.arange(0, 1024) * column
-    tl.store(out + i, tl.load(x + i))
-"""
-REFERENCE = """\
-def copy(x):
-    return x
-
-
-def window(x, width, start, step):
-    return x[:, start::step][:, :width], x[:, 0]
-"""
-COPY = """\
-inputs: {x: "float16[m, 1024]"}
-outputs: {out: "float16[m, 1024]"}
-reference: reference.py:copy
-x-common: &common {backend: triton, targets: sm_90, source: kernels.py, entry: rows, grid: m}
-implementations:
-  literal: {<<: *common, call: [x, out, 1024, 1]}
-  strides: {<<: *common, call: [x, out, stride(x, 0), stride(x, 1)]}
-  widened: {<<: *common, entry: widened, call: [x, out, 1024, 1]}
-  general: {<<: *common, entry: general, call: [x, out, stride(x, 0), stride(x, 1)]}
-"""
-WINDOW = """\
-inputs: {x: "float16[m, n]", width: int32, start: int32, step: int32}
-outputs: {out: "float16[m, width]", first: "float16[m]"}
-requires: [start >= 0, step > 0, start + (width - 1) * step < n]
-reference: reference.py:window
-shapes:
-  - {m: 16, n: 64, width: 32, start: 16, step: 1}
-  - {m: 3, n: 77, width: 16, start: 3, step: 2}
-implementations:
-  main: {backend: triton, targets: TARGET, source: kernels.py, entry: window,
-         grid: [m, "cdiv(width, 1024)"]}
-"""
 # Goes through the JIT's own binder, with a driver that only names the GPU.
 JIT = """\
 import json, sys
@@ -106,12 +44,11 @@ def compiled_by_the_jit(project, calls, target=("cuda", 90, 32)):
     return json.loads(subprocess.check_output(command, cwd=project / "kernels", env=env))
 
 
-def write(project, name, config):
+def build(project, name, target="sm_90"):
     project.env |= NO_GPU
-    project.write("kernels/kernels.py", KERNELS)
-    project.write("kernels/reference.py", REFERENCE)
-    project.write(f"configs/{name}.yaml", config)
-    project.run()
+    project.copy_in(CHECKOUT / "tests/projects/hints")
+    (project / f"configs/{'window' if name == 'copy' else 'copy'}.yaml").unlink()
+    project.run(f"targets={target}")
     return {each["id"]: each for each in project.shipped(name)}
 
 
@@ -127,7 +64,7 @@ def launched(project, variant, m, n, width, start, step, suffix="ptx"):
 
 
 def test_known_integers_get_the_hints_of_the_jit(project):
-    variants = write(project, "copy", COPY)
+    variants = build(project, "copy")
     hinted, general = compiled_by_the_jit(
         project, [[name, None, None, 1024, 1] for name in ("rows", "general")]
     )
@@ -140,7 +77,7 @@ def test_known_integers_get_the_hints_of_the_jit(project):
 
 
 def test_each_configured_shape_gets_the_binary_of_the_jit(project):
-    variants = write(project, "window", WINDOW.replace("TARGET", "sm_90"))
+    variants = build(project, "window")
     assert list(variants) == ["main-sm_90", "main-sm_90-unhinted"]
     variant, calls = variants["main-sm_90"], [(16, 64, 32, 16, 1), (3, 77, 16, 3, 2)]
     wanted = compiled_by_the_jit(project, [["window", None, None, None, *each] for each in calls])
@@ -153,13 +90,13 @@ def test_each_configured_shape_gets_the_binary_of_the_jit(project):
 
     project.edit("configs/window.yaml", "start: 16, step: 1", "start: 3, step: 2")
     project.edit("configs/window.yaml", "m: 16, n: 64, width: 32", "m: 5, n: 79, width: 32")
-    project.run()
+    project.run("targets=sm_90")
     (variant, _), folder = project.shipped("window"), project / "generated/window/main-sm_90"
     assert len(list(folder.glob("*.cubin"))) == len(variant["launches"])
 
 
 def test_amd_gets_buffer_instructions(project):
-    variant = write(project, "window", WINDOW.replace("TARGET", "gfx942"))["main-gfx942"]
+    variant = build(project, "window", "gfx942")["main-gfx942"]
     assert variant["binary"]["evidence"] == "emulated"
     call = (16, 64, 32, 16, 1)
     (wanted,) = compiled_by_the_jit(

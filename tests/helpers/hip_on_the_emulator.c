@@ -76,6 +76,11 @@ hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t size,
     return memset(to, value, size), hipSuccess;
 }
 
+hipError_t hipMemcpyHtoD(hipDeviceptr_t to, SOURCE_OF_UPLOADS from, size_t size);
+hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, SOURCE_OF_UPLOADS from, size_t size, hipStream_t s) {
+    (void)s;
+    return hipMemcpyHtoD(to, from, size);
+}
 hipError_t hipMemcpyHtoD(hipDeviceptr_t to, SOURCE_OF_UPLOADS from, size_t size) {
     return memcpy(to, from, size), hipSuccess;
 }

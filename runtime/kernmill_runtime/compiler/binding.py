@@ -49,6 +49,8 @@ class Binding:
     """The nodes and input registers that all variants share."""
 
     def __init__(self, signature: Signature, types: Mapping[str, str]) -> None:
+        if signature.lists:
+            raise Unsupported
         self.signature, self.types = signature, types
         self.graph = Graph()
         self.translator = Translator(self.graph)

@@ -49,10 +49,11 @@ def product_of(factors: Iterable[str]) -> str:
 
 
 def elements_of(tensor: Argument) -> str:
-    """A guard's expression for a tensor's elements. Guards cannot name a workspace."""
-    if tensor.role != "workspace":
+    """A guard's expression for a tensor's elements. Guards cannot name a workspace. For a list,
+    it counts those of one item."""
+    if tensor.role != "workspace" and not tensor.is_list:
         return f"numel({tensor.name})"
-    return product_of(size.text for size in tensor.shape or ())
+    return product_of(size.text for size in (tensor.shape or ())[tensor.is_list :])
 
 
 def _is_float(expression: Expression, variant: Variant) -> bool:
@@ -195,8 +196,9 @@ def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict
     for name, (expression, type_name, pointee, _) in parameters:
         if pointee:
             const = "const " if tensors[expression.text].role == "input" else ""
+            items = "*const " if tensors[expression.text].is_list else ""
             qualifier = "" if expression.text in may_alias else f"{restrict} "
-            spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{qualifier}"
+            spelling = f"{const}{spell_dtype(DTYPES[pointee])} {items}*{qualifier}"
         elif expression.text == "None":
             spelling = "void *"
         elif type_name == "descriptor":

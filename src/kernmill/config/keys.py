@@ -51,6 +51,11 @@ ARGUMENT = {
     "transposable": Key("An input that needs no copy if its last two axes are swapped.", BOOLEAN),
     "strided": Key("A tensor that is passed as it lies in memory, with its strides.", BOOLEAN),
     "broadcast": Key("An input whose leading axes (`*batch`) broadcast as in NumPy.", BOOLEAN),
+    "list": Key(
+        "A list of tensors, which the first axis counts: true, or the sizes that may differ "
+        "among them.",
+        {"anyOf": [BOOLEAN, TEXTS]},
+    ),
     "zeroed": Key("An output that is filled with zeros before each call.", BOOLEAN),
 }
 _ARGUMENTS = by_name({"anyOf": [TEXT, table(ARGUMENT, "type")]})
@@ -58,6 +63,7 @@ _ARGUMENTS = by_name({"anyOf": [TEXT, table(ARGUMENT, "type")]})
 WORKSPACE = {
     "type": Key("A dtype or type variable, and sizes: float32[cdiv(n, BLOCK)].", TEXT),
     "zeroed": Key("It is filled with zeros before each call.", BOOLEAN),
+    "each": Key("Its row for each item of the kernel's lists, as expressions.", EXPRESSIONS),
 }
 
 REFERENCE = {

@@ -127,7 +127,18 @@ def _read_scratch(
         raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
     sizes = (Clause(size, node.place) for size in tensor.shape or ())
     shape = tuple(kernel.namespace.check(size, known, True).expression for size in sizes)
-    return Workspace(tensor._replace(shape=shape), is_zeroed or default is not None, node.place)
+    is_zeroed |= default is not None
+    each = fields["each"].clauses() if "each" in fields else ()
+    each = tuple(kernel.namespace.check(clause, known, True) for clause in each)
+    if each and kernel.namespace.is_complete:
+        if not kernel.signature.lists:
+            raise node.error("`each` describes the items of lists, and the kernel takes none")
+        count, written = kernel.signature.lists[0].size_at(0), [size.text for size in shape]
+        is_table = [*written, "1"][:2] == [count, str(len(each))] and not written[2:]
+        if not is_table or is_zeroed or any(tensor.dtype(t).is_packed for t in kernel.types):
+            wanted = f"{'int32' if tensor.type == 'int4' else tensor.type}[{count}, {len(each)}]"
+            raise node.error(f"{name} has a row for each item, so declare it as {wanted}")
+    return Workspace(tensor._replace(shape=shape), is_zeroed, node.place, each)
 
 
 def read_workspace(node: YamlNode, kernel: KernelScope, known: Sequence[str]) -> list[Workspace]:

@@ -16,6 +16,7 @@ from ..errors import suggestion
 from ..model.spec import Clause, Types, Value, Workload
 from . import keys, names
 from .document import Fields, YamlNode
+from .lists import check_lists, with_list_key
 from .names import Namespace, read_dtype
 
 _TEMPLATE_NAMES = ("name", "signature")
@@ -208,6 +209,8 @@ def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types])
             raise node.error(f"only an output can have in_place, and {name} is not one")
         argument = argument._replace(in_place=tuple(i.text() for i in fields["in_place"].items()))
     argument = _with_layout_keys(argument, fields, types)
+    if "list" in fields:
+        argument = with_list_key(argument, fields["list"], types)
     if (default := fields.get("default") or default) is None:
         return argument
     if argument.shape is not None:
@@ -325,4 +328,5 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     signature = Signature(arguments, ordered, (clause.expression for clause in requires), options)
     if namespace.is_complete:
         _check_marked_sizes(signature, nodes)
+        check_lists(signature, nodes)
     return signature

@@ -92,8 +92,9 @@ class Artifact(NamedTuple):
                 "type": tensor.dtype(self.variant.types).name,
                 "shape": [size.text for size in tensor.shape or ()],
                 "zeroed": is_zeroed,
+                **({"each": [clause.expression.text for clause in each]} if each else {}),
             }
-            for tensor, is_zeroed, _ in self.variant.implementation.workspace
+            for tensor, is_zeroed, _, each in self.variant.implementation.workspace
         ]
 
     def _launched_texts(self) -> Iterator[str]:

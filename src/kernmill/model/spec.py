@@ -180,6 +180,7 @@ class Workspace(NamedTuple):
     tensor: Argument
     is_zeroed: bool
     place: str
+    each: tuple[Clause, ...] = ()  # its row for each item of the kernel's lists
 
 
 class Trim(NamedTuple):
@@ -245,8 +246,9 @@ class Implementation:
         """The expressions that the runtime evaluates."""
         launched = (c for each in self.launches for c in (*(each.call or ()), *each.geometry))
         sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
+        rows = (clause for scratch in self.workspace for clause in scratch.each)
         conditions = *self.specialize.values(), *self.guards, *self.suits
-        return (*conditions, *launched, *sizes, *self.backend_options.call_clauses)
+        return (*conditions, *launched, *sizes, *rows, *self.backend_options.call_clauses)
 
 
 @dataclass(frozen=True)

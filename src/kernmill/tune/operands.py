@@ -141,11 +141,12 @@ class _GpuOperands(Operands):
         assert plan is not None
         values: dict[str, Any] = dict(call.scalars)
         values |= {name: tensor.address for name, tensor in self._tensors.items()}
+        values |= call.item_addresses
         values |= {name: self.timer.allocate(each.nbytes) for name, each in plan.workspace.items()}
 
         def run() -> None:
             for name in self._signature.zeroed:  # as a call does
-                self._gpu.zero(values[name], self._contents[name].nbytes, 0)
+                self._gpu.zero(self._tensors[name].address, self._contents[name].nbytes, 0)
             plan.run(self._gpu, values, 0)
 
         self._runs[subject] = run

@@ -27,6 +27,7 @@ from .buffers import Buffer, NoAddressSpaceError, Placement, RunSetup
 from .compare import ResultComparer, locate, same_bits
 from .data import Array
 from .gpu_memory import reporting_a_busy_gpu
+from .lists import ListBuffer
 from .openmp import MIXED_THREAD_COUNTS, THREAD_COUNTS
 from .reference import Expectation, TestCase
 
@@ -37,6 +38,8 @@ HOUSEKEEPING_SECONDS = 600  # the time limit for kernmill's own steps, which `ti
 _MAX_CACHED_RESULTS = 6
 _SAMPLED_ELEMENTS = 1 << 16
 _STATE_ADVICE = "earlier calls were right, so the kernel may keep state between calls"
+
+Buffers = Mapping[str, Buffer | ListBuffer]
 
 
 class WrongResultError(BuildError):
@@ -98,17 +101,24 @@ class CaseChecker:
         self._accepted: dict[str, Array] = {}  # each output's first result that passed
         self._leftovers: Mapping[str, Array] = {}  # what outputs hold in place of poison
 
-    def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
+    def _launch(self, setup: RunSetup) -> Buffers:
         verifier, (signature, types, _, case, scope, *_) = self._verifier, self._test
-        buffers: dict[str, Buffer] = {}
+        buffers: dict[str, Buffer | ListBuffer] = {}
+        parts: list[tuple[str, str, Buffer]] = []  # each with its tensor's name, and its own
         if gpu_memory := verifier.gpu_memory:
             gpu_memory.start_run()
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
             is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
             view = next((array for array in setup.arrays if array.name == name), None)
-            layout = dtype, shape, alignment, setup, is_transposed, view
-            buffers[name] = Buffer(verifier.device, len(buffers), *layout)
+
+            def allocate(own_shape: tuple[int, ...], label: str = name) -> Buffer:
+                layout = dtype, own_shape, alignment, setup, is_transposed, view
+                parts.append((name, label, Buffer(verifier.device, len(parts), *layout)))
+                return parts[-1][2]
+
+            is_list = name in signature.arguments and signature.arguments[name].is_list
+            buffers[name] = ListBuffer(self._test, name, allocate) if is_list else allocate(shape)
             buffers[name].fill(self._expectation.given.get(name, self._leftovers.get(name)))
 
         shared = dict(setup.in_place)
@@ -116,6 +126,7 @@ class CaseChecker:
             name = tensor.name
             if name in shared:
                 buffers[name] = buffers[shared[name]]
+                parts += [(name, name, each) for own, _, each in parts if own == shared[name]]
             else:
                 aliases = [name, *(output for output in shared if shared[output] == name)]
                 alignment = max(self._alignments[each] for each in aliases)
@@ -139,12 +150,13 @@ class CaseChecker:
         if isinstance(verifier.device, GpuEmulator):
             inputs = {tensor.name for tensor in signature.tensors if tensor.role == "input"}
             verifier.device.tensors = [
-                Extent(name, each.lowest_address, each.span, name not in inputs)
-                for name, each in buffers.items()
+                Extent(label, each.lowest_address, each.span, name not in inputs)
+                for name, label, each in parts
             ]
         if gpu_memory:
             gpu_memory.upload()
-        verifier.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
+        addresses = {name: each.tensor.address for name, _, each in parts if name in workspace}
+        verifier.subject.run(call, addresses)
         if gpu_memory:
             gpu_memory.download()
         verifier.job.announce(
@@ -164,7 +176,7 @@ class CaseChecker:
             return True
         return False
 
-    def launch(self, setup: RunSetup) -> dict[str, Buffer]:
+    def launch(self, setup: RunSetup) -> Buffers:
         try:
             with reporting_a_busy_gpu():
                 return self._launch(setup)
@@ -178,9 +190,7 @@ class CaseChecker:
         reference, tolerance = self._verifier.reference, self._verifier.settings.tolerance
         return ResultComparer(reference, self._test, self._expectation, name, tolerance, results)
 
-    def _check_result(
-        self, tensor: Argument, buffers: Mapping[str, Buffer], is_repeat: bool
-    ) -> str | None:
+    def _check_result(self, tensor: Argument, buffers: Buffers, is_repeat: bool) -> str | None:
         buffer = buffers[tensor.name]
         verifier, name, got = self._verifier, tensor.name, buffer.array
         earlier = self._accepted.get(name)
@@ -214,9 +224,7 @@ class CaseChecker:
                 )
         return None
 
-    def _find_error(
-        self, buffers: Mapping[str, Buffer], setup: RunSetup, is_repeat: bool
-    ) -> str | None:
+    def _find_error(self, buffers: Buffers, setup: RunSetup, is_repeat: bool) -> str | None:
         if mode := _floating_point_mode(self._verifier.device):
             return f"the library changed the process's floating-point mode: {mode}"
         for name, buffer in buffers.items():

@@ -168,7 +168,9 @@ def check_large_offsets(verifier: "Verifier", call: Values) -> str | None:
         return None
     search = CallSearch(solver, verifier.settings, on_device=True)
     _check_listed_shapes(search, call)
-    can_run = verifier.device is cpu() and hasattr(os, "memfd_create")
+    can_run = (
+        verifier.device is cpu() and hasattr(os, "memfd_create") and not solver.signature.lists
+    )
     if not facts.narrow_offset or not can_run or not (start := search.smallest(call)):
         return None
     deadline = _children_seconds() + _CPU_SECONDS

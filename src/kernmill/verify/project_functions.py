@@ -13,6 +13,7 @@ from kernmill_runtime.expressions import Layout
 
 from ..errors import BuildError, ProjectError, suggestion
 from ..execute.tracking.modules import ProjectCode
+from .lists import with_lists
 from .tracing import Trace
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 # How NumPy's arrays refuse the methods and keywords of tensors.
 _TENSOR_USE = re.compile(r"'numpy\.ndarray' object has no attribute|argument '(keep)?dim'")
 _TORCH_IMPORT = re.compile(r"\b(import|from) torch\b")
+
+Function = Callable[..., Any]
 
 
 class ProjectFunction:
@@ -37,7 +40,7 @@ class ProjectFunction:
         if not callable(getattr(module, name, None)):
             functions = [key for key, value in vars(module).items() if callable(value)]
             raise ProjectError(f"{self.label} does not exist{suggestion(name, functions)}")
-        self._function: Callable[..., Any] = getattr(module, name)
+        self._function: Function = getattr(module, name)
         self.file: str | None = getattr(
             getattr(self._function, "__code__", None), "co_filename", None
         )
@@ -50,8 +53,8 @@ class ProjectFunction:
     def _load(self) -> Any:
         return self.code.load()
 
-    def _call(self, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
-        return self._function(**arguments)
+    def _call(self, function: Function, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
+        return function(**arguments)
 
     def _advice(self, error: BaseException) -> str:
         return "; give indices a range under `data`" if isinstance(error, IndexError) else ""
@@ -63,7 +66,7 @@ class ProjectFunction:
         """For a user's own data. An error has only its type and line: its text may quote it."""
         try:
             with self.code.running(), np.errstate(all="ignore"):
-                return self._call(arguments, None)
+                return self._call(self._function, arguments, None)
         except (Exception, SystemExit) as error:
             place = str(self.code.blame(error)).partition(": ")[0]
             missing = [
@@ -91,7 +94,7 @@ class ProjectFunction:
         )
         try:
             with self.code.running(), np.errstate(all="ignore", divide=divide):
-                return self._call({**named, **arguments}, trace)
+                return self._call(with_lists(self._function, test), {**named, **arguments}, trace)
         except (Exception, SystemExit) as error:
             located = self.code.blame(error, getattr(self._function, "__code__", None))
             message = f"{located}\n{self.label} failed on {test.case}{self._advice(error)}"
@@ -102,11 +105,11 @@ class NumpyReference(ProjectFunction):
     def __init__(self, path: str, name: str) -> None:
         super().__init__("reference", path, name)
 
-    def _call(self, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
+    def _call(self, function: Function, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
         if not trace:
-            return self._function(**arguments)
+            return function(**arguments)
         with trace.running():
-            return self._function(**{name: trace.watch(each) for name, each in arguments.items()})
+            return function(**{name: trace.watch(each) for name, each in arguments.items()})
 
     def _advice(self, error: BaseException) -> str:
         uses_torch = _TORCH_IMPORT.search("".join(linecache.getlines(self.file or "")))
@@ -136,12 +139,12 @@ class TorchReference(ProjectFunction):
         with default_dtype():  # for the tables that the file makes
             return super()._load()
 
-    def _call(self, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
+    def _call(self, function: Function, arguments: Mapping[str, Any], trace: Trace | None) -> Any:
         from .torch_arrays import Float64Mode, call_with_tensors
         from .torch_tracing import TracingMode
 
         mode = TracingMode(trace, arguments) if trace else Float64Mode()
-        return call_with_tensors(self._function, arguments, mode)
+        return call_with_tensors(function, arguments, mode)
 
     def _advice(self, error: BaseException) -> str:
         is_index = re.search(r"out of (bounds|range)", str(error))

@@ -21,6 +21,7 @@ from . import patterns
 from .cases import Case
 from .data import Array, Domain, draw, element_type
 from .data_kinds import SPECIAL, has_special_values, takes_special_values
+from .lists import Items, padded_result
 from .project_functions import NumpyReference, ProjectFunction, TorchReference
 from .refills import Refill, apply_refills
 from .tracing import Trace
@@ -52,6 +53,7 @@ class TestCase(NamedTuple):
     scope: Mapping[str, Any]
     refills: tuple[Refill, ...] = ()  # the changes to the case's inputs, in order
     views: CaseViews | None = None  # for a kernel that takes views or any rank
+    items: Items = ()  # for a kernel that takes lists, unless all items have the case's sizes
 
     def dtype(self, name: str) -> DType:
         return self.signature.arguments[name].dtype(self.types)
@@ -61,7 +63,9 @@ class TestCase(NamedTuple):
         values = dict(sorted(self.case.values.items()))
         case = self.case._replace(number=self.case.seed, values=values)
         repeats = self.views.repeats if self.views else {}
-        return repr((_signature_digest(self.signature), *self[1:3], case, self.refills, repeats))
+        return repr(
+            (_signature_digest(self.signature), *self[1:3], case, self.refills, repeats, self.items)
+        )
 
 
 class Expectation(NamedTuple):
@@ -204,6 +208,8 @@ class Reference:
             raise ProjectError(f"{label} returned None; it must return outputs and updates")
         results = {}
         for (name, *_), each in zip(signature.written, returned, strict=True):
+            if signature.arguments[name].is_list:
+                each = padded_result(each, label, name, test)
             result, dtype = _checked_array(each, label, name, test), test.dtype(name)
             kind = np.float64 if dtype.is_float else result.dtype
             if dtype.is_packed and result.dtype.kind in "iu":

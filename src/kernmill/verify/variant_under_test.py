@@ -40,7 +40,8 @@ class VariantUnderTest:
 
     def check(self, narrowed: Signature, arguments: Mapping[str, Any]) -> Call:
         transposed = [tensor.name for tensor in narrowed.tensors if tensor.is_transposed]
-        return Call(self._resolver, (), {**arguments, **self.keywords(narrowed)}, transposed)
+        named = {**arguments, **self.keywords(narrowed)}
+        return self._resolver.call_type(self._resolver, (), named, transposed)
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
         if level := debug_level():

@@ -43,6 +43,7 @@ from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED
 from .gpu_memory import gpu_memory
 from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
+from .lists import draw_items, item_limit
 from .openmp import thread_count_setter
 from .pooled_bias import PooledBias
 from .predicates import PredicateSearch, describe_constant
@@ -67,7 +68,9 @@ def open_solver(verification: Verification, is_contiguous: bool = False) -> Solv
     signature = Signature.from_json(verification.signature).given(verification.launch["options"])
     takes_views = any(each.is_strided or each.has_leading_axes for each in signature.tensors)
     kind = ViewSolver if takes_views and not is_contiguous else Solver
-    return kind(signature, load_variant(verification.launch), verification.shapes)
+    guards = [*verification.launch["guards"], *item_limit(signature, verification.shapes)]
+    variant = load_variant({**verification.launch, "guards": guards})
+    return kind(signature, variant, verification.shapes)
 
 
 @functools.lru_cache(maxsize=8)
@@ -234,6 +237,8 @@ class Verifier:
     def _test_case(self, case: Case) -> TestCase:
         signature, scope = self.solver.signature.given(case.values), self.solver.scope(case.values)
         test = TestCase(signature, self.settings.launch["types"], self.settings.data, case, scope)
+        if signature.ragged_sizes and not case.is_tuned:
+            test = test._replace(items=draw_items(self.solver, case.values, case.seed))
         if isinstance(self.solver, ViewSolver):
             maps_lazily = self.device is cpu() and sys.platform == "linux"
             return test._replace(views=CaseViews(self.solver, case, self.settings, maps_lazily))

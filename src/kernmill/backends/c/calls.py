@@ -39,6 +39,7 @@ class PassedArgument(NamedTuple):
     is_size: bool  # sizes are never negative
     literal: str | None  # its value, if it is a plain number
     offset_ranges: Sequence[str] = ()  # of the strided tensors whose strides it reads
+    is_list: bool = False  # it is an array of pointers
 
     @property
     def is_null(self) -> bool:
@@ -46,11 +47,14 @@ class PassedArgument(NamedTuple):
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it points to a dtype that C lacks, for which a source may have its own type."""
-        return self.rank is not None and storage.is_storage_type(DTYPES[self.dtype])
+        """Whether it points to a dtype that C lacks, for which a source may have its own type. So
+        does a list, whose pointers may be `const` or not."""
+        is_storage = storage.is_storage_type(DTYPES[self.dtype])
+        return self.rank is not None and (is_storage or self.is_list)
 
     def spelling(self, language: str) -> str:
-        return c_type(DTYPES[self.dtype], language) + (" " if self.rank is None else " *")
+        stars = "" if self.rank is None else "**" if self.is_list else "*"
+        return f"{c_type(DTYPES[self.dtype], language)} {stars}"
 
 
 class WrapperCall(NamedTuple):
@@ -99,7 +103,8 @@ class WrapperCall(NamedTuple):
 def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) -> PassedArgument:
     text = parameter.expression.text
     if parameter.pointee:
-        return PassedArgument(text, parameter.pointee, ranks[text], False, None)
+        is_list = variant.tensors[text].is_list
+        return PassedArgument(text, parameter.pointee, ranks[text], False, None, (), is_list)
     bare = re.sub(r"^u?int\d+\((.*)\)$", r"\1", text)
     is_size = bare in variant.kernel.signature.free_sizes
     ranges = offset_ranges(text, variant.kernel.signature)  # such a stride may be negative

@@ -116,7 +116,8 @@ def _overload_selection(number: int, launch: Variant) -> Iterator[str]:
         ((expression, type_name, pointee, _),) = own
         if pointee:
             const = "const " if launch.tensors[expression.text].role == "input" else ""
-            exact.append(f"{const}{cuda_type(DTYPES[pointee])} *")
+            stars = "**" if launch.tensors[expression.text].is_list else "*"
+            exact.append(f"{const}{cuda_type(DTYPES[pointee])} {stars}")
         else:
             exact.append(cuda_type(DTYPES[type_name]) if type_name in DTYPES else "CUtensorMap")
         loose.append(exact[-1] if pointee else f"Kernmill{position}")
@@ -145,6 +146,9 @@ def _type_checks(number: int, launch: Variant) -> Iterator[str]:
         ((expression, type_name, pointee, _),) = own
         if expression.text == "None":
             facts, what = (8, 1000, 1000), "a null pointer"
+        elif pointee and launch.tensors[expression.text].is_list:
+            facts = 8, 2000 + _type_code(DTYPES[pointee]), 2000
+            what = f"an array of pointers to {pointee}"
         elif pointee:
             facts, what = (8, 1000 + _type_code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
         elif type_name in DTYPES and (code := _type_code(DTYPES[type_name])):

@@ -104,7 +104,8 @@ def _pointer(argument: TritonArgument, variant: Variant) -> TritonArgument:
     tensor = variant.tensors[argument.text]
     if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
         return argument._replace(constant=Constexpr(None), always_constant=True)
-    is_workspace = tensor.role == "workspace"  # the runtime aligns those
+    is_workspace = tensor.role == "workspace" or tensor.is_list  # the runtime aligns those
+    argument = argument._replace(pointee="int64") if tensor.is_list else argument
     divisor = VECTOR_BYTES if variant.hinted or is_workspace else 1
     return argument._replace(divisor=divisor, needs_guard=not is_workspace)
 

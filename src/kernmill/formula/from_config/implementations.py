@@ -165,6 +165,10 @@ def generate_implementations(
 ) -> list[Implementation]:
     """Raises MisuseError where the formula is past a limit."""
     _check_tunables(spec, declared, node)
+    for tensor in spec.signature.lists:
+        raise node.error(
+            f"a formula cannot be compiled for the list {tensor.name}; give a `source`"
+        )
     for tensor in (each for each in spec.signature.tensors if each.is_strided):
         raise node.error(
             f"a formula cannot be compiled for the strided tensor {tensor.name}; remove `strided`, "

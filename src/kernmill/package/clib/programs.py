@@ -62,6 +62,8 @@ def compile_function(function: Function) -> Program:
         compiler = ProgramCompiler(entry, types, _GivenSizes)
         content = compiler.compile()
     except Unsupported:
+        if signature.lists:
+            raise BuildError(f"{function.kernel} takes lists, which a C library cannot") from None
         raise BuildError(
             f"{function.kernel} is past a limit of C libraries: 64 arguments of up to 16 axes, 64 "
             "workspaces, and 64 launches of up to 128 parameters and 16 descriptors"
