@@ -22,6 +22,7 @@ SCALED = DOUBLE_TRITON.replace("2 *", "FACTOR *")
 SCRIPT = f"""\
 "A script, as tutorials are."
 from __future__ import annotations
+import abc
 from typing import Optional
 import torch
 import torch.nn.functional as F
@@ -46,6 +47,10 @@ class Double(torch.autograd.Function):
     @torch.amp.custom_fwd(device_type="cuda")
     def forward(context, x):
         return x
+
+
+class Layer(torch.nn.Module, abc.ABC):
+    pass
 
 
 apply = Double.apply

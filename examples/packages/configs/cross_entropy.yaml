@@ -14,5 +14,5 @@ implementations:
     let: {BLOCK_SIZE: "min(next_pow2(n), 32768)"}
     specialize: [BLOCK_SIZE]
     grid: m
-    call: [logits, n, labels, 1, None, loss, None, 1, None, 0, None, 0, n, m, m, 0.0, -100, 0.0, 0.0,
-           "'none'", None, false, false, false, BLOCK_SIZE, false, false, true]
+    call: [logits, n, labels, 1, None, loss, None, 1, None, 0, None, 0, n, m, m, 0.0, -100, 0.0,
+           0.0, "'none'", None, false, false, false, BLOCK_SIZE, false, false, true]

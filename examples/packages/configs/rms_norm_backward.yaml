@@ -3,7 +3,7 @@ inputs: {grad_y: "T[*m, n]", x: "T[*m, n]", weight: "T[n]", rstd: "float32[*m]"}
 sizes: {parts: "min(m, 132)"}  # each program gives one part of the sum for grad_weight
 outputs: {grad_x: "T[*m, n]", grad_weight: "float32[parts, n]"}
 reference: references.py:rms_norm_backward
-shapes: [{m: 8, n: 768}, {m: 4096, n: 4096}]
+shapes: [{m: 8, n: 768}, {m: 64, n: 4096}, {m: 4096, n: 4096}]
 implementations:
   liger:
     backend: triton

@@ -182,7 +182,7 @@ class TargetCode(modules.ProjectCode):
         with contextlib.ExitStack() as patches:
             for owner, name, replacement in (
                 (triton.KernelInterface, "__getitem__", lambda kernel, grid: needs_gpu),
-                (triton.JITFunction, "warmup", needs_gpu),
+                (triton.KernelInterface, "warmup", needs_gpu),
                 (triton.testing.Mark, "run", needs_gpu),
             ):
                 patches.enter_context(mock.patch.object(owner, name, replacement))

@@ -186,6 +186,8 @@ def evaluate(function: Callable[[], Any]) -> Any:
         _decisions.update(decisions)
         try:
             result = function()
+            if isinstance(result, Symbol):  # `a and b` gives `a` where that is false
+                result = decisions.get(_Condition(result.text, result.comparison), result)
             return getattr(result, "value", result)
         except _Undecided as undecided:
             (condition,) = undecided.args

@@ -1,5 +1,6 @@
 """Stands in for torch where it is not installed, since most files need it only to launch."""
 
+import abc
 import functools
 import inspect
 import re
@@ -40,7 +41,7 @@ class _Version(str):
         return self._compare(other) >= 0
 
 
-class _Class(type):
+class _Class(abc.ABCMeta):
     """The type of the classes that derive from one of torch's, as from `autograd.Function`."""
 
     def __getattr__(cls, name: str) -> Any:
