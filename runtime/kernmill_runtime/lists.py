@@ -31,7 +31,7 @@ def _items_of(name: str, value: Any) -> Sequence[Any]:
         raise ArgumentTypeError(f"{name} must be a list of arrays, not {type(value).__name__}")
     if not value:
         raise ArgumentValueError(f"{name} is empty, and a list needs at least one array")
-    return value
+    return list(value)
 
 
 def _refuse_gradients(arrays: Sequence[Any]) -> None:
@@ -172,7 +172,7 @@ class ListCall(Call):
         super()._clear_outputs(values, stream)
 
     def run(self, runner: Runner = Plan.run, workspace: Mapping[str, int] | None = None) -> Any:
-        allocated = []
+        allocated: list[Any] = []
         for tensor in (each for each in self.binding.signature.written if each.is_list):
             if tensor.name in self._arrays:
                 for array in self._arrays[tensor.name][1:]:

@@ -20,6 +20,7 @@ from .parameters import named_parameters, typed_parameter
 # An expression has 64 bits unless it is cast, so it gets a cast for a parameter of these types.
 _NARROW_TYPES = {"int": "int32", "unsigned": "uint32", "unsigned int": "uint32", "float": "float32"}
 _NARROW_TYPES |= {f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32)}
+_ATTRIBUTE = re.compile(r"\b__(?:launch_bounds|cluster_dims|maxnreg)__\s*\((?:[^()]|\([^()]*\))*\)")
 _TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "unsigned", "float", "double"}
 
 
@@ -103,7 +104,7 @@ def _with_calls_in_order(
     outcomes = combinations(own, [*map(find_target, own.targets)], kernel.signature)
     types, target, tunables, *chosen = next(c for c in outcomes if isinstance(c, Combination))
     example = Variant(kernel, own, types, tunables, target, False, *chosen)
-    texts = [decode(read(path)) for path in own.sources]
+    texts = [_ATTRIBUTE.sub(" ", decode(read(path))) for path in own.sources]
 
     def ordered(launch: Variant) -> LaunchSpec:
         spec = launch.launch_spec

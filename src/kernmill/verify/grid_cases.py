@@ -37,6 +37,16 @@ def launch_cases(search: CallSearch, on_device: bool) -> Iterator[Values]:
                 yield from own.calls_near(pattern, own.budgets.derived)
 
 
+def describe_unrun_launches(solver: Solver, calls: Sequence[Values]) -> list[str]:
+    """A note for the launches with a condition that none of the calls meets."""
+    launches = solver.variant.entry["launches"]
+    unrun = {number for number, each in enumerate(launches) if _condition(each)}
+    for values in calls:
+        if unrun and not isinstance(plan := solver.plan(solver.scope(values)), str):
+            unrun -= {step.launch.number for step in plan.launches}
+    return [f"no call was found that runs launch {n + 1} of {len(launches)}" for n in sorted(unrun)]
+
+
 def grid_cases(search: CallSearch, calls: Sequence[Values]) -> Iterator[Values]:
     """Lengthens one size after another, unless one of `calls` has as many such axes."""
     solver = search.solver

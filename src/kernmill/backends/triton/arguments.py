@@ -172,8 +172,8 @@ class _JitHints:
             is_useful = divisor == JIT_DIVISOR or variant.specialized
             return argument._replace(divisor=divisor if is_useful else 1, needs_guard=False)
         expression = parse(argument.text)
-        if not set(variant.implementation.dynamic).isdisjoint(expression.names[:1]):
-            return argument
+        if not set(variant.implementation.dynamic).isdisjoint(expression.names):
+            return argument  # `dynamic` asks for one binary that serves all of an option's values
         is_short = len(argument.text) <= _MAX_TESTED
         if is_short and certain_divisor(expression.tree, variant, self._promised) == JIT_DIVISOR:
             argument = argument._replace(divisor=JIT_DIVISOR, needs_guard=False)

@@ -10,13 +10,13 @@ from typing import Any
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
-from kernmill_runtime.signature import Argument
+from kernmill_runtime.signature import Argument, presence_option
 
 from ...errors import BuildError
 from ...model.strides import LayoutRead, as_layout_read
 from ...model.variants import Variant
 from ...model.workloads import workload_scope
-from ..parameters import product_of
+from ..parameters import product_of, typed_parameter
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
@@ -77,12 +77,18 @@ def stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
     return None
 
 
+def _is_always_given(name: str, variant: Variant) -> bool:
+    """An absent tensor is empty, whatever its declared sizes."""
+    return not variant.tensors[name].is_optional or bool(variant.options.get(presence_option(name)))
+
+
 def with_sizes_for_strides(expression: Expression, variant: Variant) -> Expression:
     """Writes a contiguous tensor's `stride` and `numel` as products of its sizes."""
 
     class Substitution(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.AST:
-            if (axes := stride_axes(node, variant)) is None:
+            axes = stride_axes(node, variant)
+            if axes is None or not _is_always_given(ast.unparse(node.args[0]), variant):
                 return self.generic_visit(node)
             return parse(product_of(map(ast.unparse, axes))).tree
 
@@ -169,6 +175,9 @@ def certain_divisor(node: ast.expr, variant: Variant, promised: Mapping[str, int
         return math.gcd(math.lcm(derived(part), promised.get(ast.unparse(part), 1)), JIT_DIVISOR)
 
     def derived(part: ast.expr) -> int:
+        kind = typed_parameter(parse(ast.unparse(part)), variant, "int32", "float32").type
+        if "int" not in kind:
+            return 1  # 16 times a fraction need not be a multiple of 16
         match part:
             case ast.BinOp(left, ast.Mult(), right):
                 return of(left) * of(right)
