@@ -63,7 +63,7 @@ def _claimed(folder: str) -> Iterator[bool]:
 
 def _run_program(command: Sequence[str], settings: RunSettings) -> int:
     """Returns its exit status as a shell gives it. Signals end the program, and not kernmill."""
-    hook, package = f"{__package__}.program.hook:install", sys.modules["kernmill"]
+    hook, package = f"{__package__}.program:start", sys.modules["kernmill"]
     environment = environment_with(hook, [to_json(settings)], [package])
     try:
         process = subprocess.Popen(command, env=environment, close_fds=False)

@@ -93,7 +93,9 @@ class ConfigText:
     @staticmethod
     @functools.lru_cache(maxsize=1)
     def _parse(text: str) -> dict[str, tuple[Any, Any]]:
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = yaml.compose(
+            text.replace("\xa0", " "), yaml.BaseLoader
+        )  # as the reader of configs does
         return {key.value: (key, value) for key, value in root.value} if root else {}
 
     def _entry(self, key: str) -> tuple[Any, Any] | None:

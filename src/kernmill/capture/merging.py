@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+import yaml
+
 from ..cache.serialization import from_json
 from ..config.discovery import find_configs
 from ..errors import BuildError
@@ -98,7 +100,12 @@ def _merge_function(
 ) -> Captured:
     function = seen[-1].function
     old = read_or_none(os.path.join(root, home.config)) or b""
-    merged = ConfigMerge(home.config, decode(old), seen).run(home.source, targets)
+    try:
+        merged = ConfigMerge(home.config, decode(old), seen).run(home.source, targets)
+    except yaml.YAMLError:
+        raise BuildError(
+            f"{home.config}: capture can add only to one document with each key at a line's start"
+        ) from None
     files = {path: text for each in seen for path, text in each.files.items()}
     files = {p: text for p, text in files.items() if not os.path.lexists(os.path.join(root, p))}
     if function.location.source and home.copied != function.fingerprint:

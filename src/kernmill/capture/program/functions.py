@@ -55,13 +55,10 @@ def _origin(settings: RunSettings, function: Any) -> str:
     """Tells a function that was edited from another of the same name, or another closure."""
     python = function.fn
     file = os.path.relpath(os.path.realpath(python.__code__.co_filename), settings.root)
-    origin = python.__qualname__ if file.startswith("..") else f"{python.__qualname__} in {file}"
-    closure = inspect.getclosurevars(python).nonlocals
-    values = [(n, v.fn.__qualname__ if is_triton_function(v) else v) for n, v in closure.items()]
-    plain = tuple(
-        each for each in values if isinstance(each[1], int | float | str | tl.constexpr | tl.dtype)
-    )
-    return f"{origin} (closure {identify(plain).fingerprint[:8]})" if plain else origin
+    origin = f"{python.__qualname__} in {os.path.basename(file) if file[:3] == '../' else file}"
+    closure = inspect.getclosurevars(python).nonlocals.values()
+    values = tuple(each.fn.__qualname__ if is_triton_function(each) else each for each in closure)
+    return f"{origin} (closure {identify(values).fingerprint[:8]})" if values else origin
 
 
 def _gpu_target() -> str:

@@ -149,7 +149,6 @@ def _note_direct_launches(recorder: Recorder) -> None:
 
 
 def install(settings: Any) -> None:
-    """Called in each process of the program, once that has imported Triton."""
     recorder = Recorder(run := from_json(RunSettings, settings))
     sys.meta_path.append(_BorrowedDtypes(run.installed))
     _skip_autotuning()

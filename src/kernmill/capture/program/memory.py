@@ -33,6 +33,12 @@ def is_graph_capturing() -> bool:
     return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
+def wait_for_stream() -> None:
+    """A copy from the GPU waits by itself, but a kernel may also use pinned memory of the host."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()
+
+
 def _bytes_of(storage: Any, start: int, stop: int) -> Any:
     """A view of the storage's bytes between two addresses."""
     torch = sys.modules["torch"]

@@ -11,7 +11,7 @@ from ...samples.sample import ALIGNMENT, ZEROS, Argument, Buffer, Launch, Sample
 from ...samples.storage import format_sample, write_memory, write_sample
 from ..observations import RunSettings, Values, all_samples, stored_bytes
 from .calls import Call, Tuning, call_below, with_tensors
-from .memory import NoSampleError, Region, Snapshot, is_graph_capturing
+from .memory import NoSampleError, Region, Snapshot, is_graph_capturing, wait_for_stream
 
 SAMPLES_PER_KEY = 3
 SAMPLES_PER_SPECIALIZATION = 16
@@ -111,6 +111,7 @@ class SampleTaker:
         self._regions = snapshot.regions
         self._kept = _chosen(self._regions, limit)
         self._distinct: dict[str, bytearray] = {}
+        wait_for_stream()
         self._before = [self._read(*each) for each in enumerate(self._regions)]
         self._checksums = {
             index: region.checksum()
@@ -135,6 +136,7 @@ class SampleTaker:
         self._launches.append((launch, {at: self._read(at, region) for at, region in changed}))
 
     def read_after(self) -> None:
+        wait_for_stream()
         for index, (region, before) in enumerate(zip(self._regions, self._before, strict=True)):
             after = self._read(index, region)
             if index in self._checksums:
