@@ -12,8 +12,8 @@ def is_dynamo_tracing() -> bool:
 
 def keep_dynamo_out(*functions: Any) -> None:
     """After a graph break, Dynamo then compiles neither these functions nor what they call."""
-    frames = sys.modules.get("torch._C._dynamo.eval_frame")
-    if frames and hasattr(frames, "set_code_exec_strategy"):
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
         for function in functions:
             frames.set_code_exec_strategy(function.__code__, skip)

@@ -149,7 +149,7 @@ def test_decorators_hooks_and_warmup_work_as_in_triton(script):
 
 
 @needs_nvrtc
-def test_an_autotuners_own_run_is_skipped_only_where_it_adds_nothing(script):
+def test_an_autotuners_own_run_is_skipped_only_if_idle_and_dynamo_stays_out(script):
     pytest.importorskip("torch")
     script("""
         import torch
@@ -174,6 +174,14 @@ def test_an_autotuners_own_run_is_skipped_only_where_it_adds_nothing(script):
         assert runs_of(lambda self, args, kwargs: args[1].shape) == 5
         assert runs_of(lambda self, args, kwargs: kwargs.update(n=256)) == 5
         assert runs_of(lambda self, args, kwargs: vars(self).setdefault("log", []).append(1)) == 5
+
+        def with_a_graph_break():  # Dynamo gives it up, and would compile each function it calls
+            for _ in range(2):
+                torch._dynamo.graph_break()
+                ops.scale[(4,)](x, out, 512)
+
+        torch.compile(with_a_graph_break, backend="eager")()
+        assert len(gpu.effects(None)) == 2 and torch._dynamo.utils.counters["frames"]["total"] < 3
     """)
 
 

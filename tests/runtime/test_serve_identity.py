@@ -36,8 +36,24 @@ def helper_for(step):
 
 helper = helper_for(tl.constexpr(0.0))
 
+class Operation:
+    SCALE = 4
+
+    @staticmethod
+    @triton.jit
+    def apply(x):
+        return x / 9
+
+@triton.jit
+def patched(x):
+    return x % 11
+
+tl.patched = patched
+
 @triton.jit
 def kernel(x, n: tl.int32, BLOCK: tl.constexpr, KEY: tl.constexpr, num_warps: tl.constexpr):
+    operation: tl.constexpr = Operation
+    n = tl.patched(operation.apply(n) * operation.SCALE)
     shadowed = helper(tl.load(x)) + LIMIT
     tl.store(x + width(BLOCK), shadowed.to(settings.dtype))
 """
@@ -45,11 +61,13 @@ _numbers = itertools.count()
 
 
 @pytest.fixture
-def kernel_of(tmp_path):
+def kernel_of(tmp_path, monkeypatch):
+    monkeypatch.setattr(tl, "patched", None, raising=False)
+
     def load(old="", new=""):
         assert old in SOURCE
         (path := tmp_path / f"module{next(_numbers)}.py").write_text(SOURCE.replace(old, new, 1))
-        spec = importlib.util.spec_from_file_location(path.stem, path)
+        spec = importlib.util.spec_from_file_location("wave", path)  # named like one of Python's
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module.kernel
 
@@ -67,6 +85,9 @@ def kernel_of(tmp_path):
         ("exp as", "exp2 as", False),
         ("tl.float16", "tl.bfloat16", False),
         ("n + 7", "n + 8", False),
+        ("x / 9", "x / 8", False),
+        ("SCALE = 4", "SCALE = 5", False),
+        ("x % 11", "x % 12", False),
         ("+ step", "- step", False),
         ("noinline=False", "noinline=True", False),
         ("n: tl.int32", "n: tl.int64", False),

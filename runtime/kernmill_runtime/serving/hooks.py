@@ -46,7 +46,11 @@ class Hooks:
         self._replace(Autotuner, "warmup", self._new_warmup)
         for kind in (JITFunction, Autotuner, Heuristics):
             self._replace_run(kind, kind.run)
-        self._cancel = when_imported("triton.runtime.interpreter", self._replace_interpreter)
+        entries = [Planner.launch, *(replacement for *_, replacement in self._replaced)]
+        self._cancels = [
+            when_imported("triton.runtime.interpreter", self._replace_interpreter),
+            when_imported("torch._dynamo", lambda: keep_dynamo_out(*entries)),
+        ]
 
     def _replace(self, kind: type, name: str, make: Callable[[Any], Any]) -> None:
         original = vars(kind)[name]
@@ -73,7 +77,8 @@ class Hooks:
         self._set_servers([each for each in self.servers if each is not server])
         if self.servers:
             return
-        self._cancel()
+        for cancel in self._cancels:
+            cancel()
         for kind, name, original, replacement in self._replaced:
             if vars(kind)[name] is replacement:  # else someone wrapped ours, which now passes on
                 setattr(kind, name, original)
@@ -111,7 +116,6 @@ class Hooks:
             function = innermost(kernel) if self.servers else None
             if function is None or is_from_torch_compile(function):
                 return None
-            keep_dynamo_out(Planner.launch, *(each for *_, each in self._replaced))
             planner = self._planners.setdefault(id(kernel), Planner(kernel, self, is_in_run=True))
         return planner
 

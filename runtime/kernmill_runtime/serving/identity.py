@@ -12,6 +12,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import os
 import re
 import sys
 import textwrap
@@ -149,8 +150,18 @@ def _digest(text: str) -> str:
 
 
 def _is_library(module: object) -> bool:
+    """Whether the module of this name is Triton's or Python's. A program's may be named alike."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
-    return package == "triton" or package in sys.stdlib_module_names
+    if package not in sys.stdlib_module_names or package not in sys.modules:
+        return package == "triton"
+    path = getattr(sys.modules[package], "__file__", None)
+    return not path or path.endswith(".so") or path.startswith(os.path.dirname(os.__file__))
+
+
+def _is_added_to_triton(value: Any) -> bool:
+    """Whether it is a program's own function, given that it was found in a module of Triton."""
+    module = value.fn.__module__ if is_triton_function(value) else "triton"
+    return module.partition(".")[0] not in ("triton", "kernmill")
 
 
 class _Walk:
@@ -181,8 +192,9 @@ class _Walk:
         if isinstance(value, self.dtype):
             return f"tl.{value}"
         if isinstance(value, tuple) or type(value).__name__ == "tuple":  # also `tl.tuple`
-            return f"{getattr(value, '_fields', '')}({', '.join(map(self.describe, value))})"
-        if isinstance(value, ModuleType):
+            named_by = self.describe(type(value)) if hasattr(value, "_fields") else ""
+            return f"{named_by}({', '.join(map(self.describe, value))})"
+        if isinstance(value, ModuleType) and _is_library(value.__name__):
             return value.__name__
         named = getattr(value, "fn", value) if is_triton_function(value) else value
         if hasattr(named, "__qualname__") and _is_library(getattr(named, "__module__", None)):
@@ -196,12 +208,17 @@ class _Walk:
         if isinstance(value, list | dict):
             keys = range(len(value)) if isinstance(value, list) else value
             items = ((key, self._bind(value, key, value[key])) for key in keys)
+            if isinstance(value, list) and value:
+                self._bind(value, -1, value[-1])  # which an appended item changes
             return self.describe(tuple(items))
+        if isinstance(value, ModuleType):
+            return self.describe(self._members_of(value))
         if is_triton_function(value):
             return self._describe_function(getattr(value, "__func__", value))
         if isinstance(value, type):
             fields = getattr(value, "_fields", None) or tuple(inspect.get_annotations(value))
-            members = tuple(getattr(value, "hash_attrs", ()))  # the methods of an aggregate
+            # An aggregate lists its methods.
+            members = tuple(getattr(value, "hash_attrs", ())) or self._members_of(value)
             return f"class {value.__name__}{self.describe((fields, members))}"
         if isinstance(value, FunctionType):
             try:
@@ -209,7 +226,19 @@ class _Walk:
             except OSError:
                 return value.__name__
         state = getattr(value, "__dict__", None)
-        return type(value).__name__ + (repr(value) if state is None else self.describe(state))
+        return self.describe(type(value)) + (repr(value) if state is None else self.describe(state))
+
+    def _members_of(self, holder: Any) -> tuple[tuple[str, Any], ...]:
+        """What a function could read from a class or a module that it gets as a whole."""
+        kinds = (*_PLAIN, tuple, self.constexpr, self.dtype)
+        members = []
+        for name in dir(holder):
+            static = inspect.getattr_static(holder, name, None)
+            member = static.__func__ if isinstance(static, staticmethod) else static
+            is_private = name.startswith("_") and not is_triton_function(member)
+            if is_triton_function(member) or (isinstance(member, kinds) and not is_private):
+                members.append((name, self._bind(holder, name, getattr(holder, name))))
+        return tuple(members)
 
     def _describe_function(self, function: Any) -> str:
         python, source = function.fn, source_of(function)
@@ -251,6 +280,11 @@ class _Walk:
                 value, length = getattr(holder, name, _ABSENT), length + 1
                 if inspect.getattr_static(holder, name, None) is value:
                     self._bind(holder, name, value)
+            if isinstance(value, ModuleType) and length < len(path):
+                *owners, name = path[length:]
+                holder = functools.reduce(lambda at, n: getattr(at, n, None), owners, value)
+                if _is_added_to_triton(added := getattr(holder, name, None)):
+                    value, length = self._bind(holder, name, added), len(path)
             if value is not _ABSENT and path[:length] not in seen:
                 seen.add(path[:length])
                 yield path[:length], value
