@@ -148,6 +148,7 @@ class KernelBuild:
             self._entries,
             self._build.search_folders,
             self._tracker.read,
+            lambda name, source, target: self._backend(name).describe_functions(source, target),
         )
         track_code = self.context.runner.include_code
         spec = self._spec = load_spec(self.name, path, content, config_context, track_code)

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ..model.project import KERNELS
 from ..model.spec import Decorated, FunctionSource, Value
 from ..model.targets import find_target
 from ..model.variants import as_symbol
-from .backend_keys import BackendInfo, ConfigContext
+from .backend_keys import ConfigContext
 from .document import Fields, YamlNode
 
 AUTOTUNE = "autotune"  # as the value of `tunables`
@@ -57,7 +57,7 @@ def _is_needed(
 
 def read_autotune(
     fields: Fields,
-    backend: BackendInfo,
+    describe: Callable[[FunctionSource, str], Sequence[Decorated]],
     path: str,
     module: str | None,
     targets: Sequence[str],
@@ -71,15 +71,18 @@ def read_autotune(
     kernel = as_symbol(os.path.splitext(os.path.basename(fields.node.document.path))[0])
     names = [each["entry"].text().strip() if "entry" in each else "" for each in launches]
     source = FunctionSource(path, module, [(name or kernel, bool(name)) for name in names])
-    is_wanted, configs = bool(module) or asks_for_autotune(fields), {}
+    is_wanted = bool(module) or asks_for_autotune(fields)
+    configs: dict[str, dict[str, tuple[Value, ...]]] = {}
     for target in targets:
         with fields.node.locating_errors():
-            functions = backend.describe_functions(source, find_target(target).name)
+            functions = describe(source, find_target(target).name)
         tuned = [each for each in zip(launches, functions, strict=False) if each[1].configs]
         for launch, function in tuned:
             fixed = {*taken, *_given(launch, function)}
             for config in function.configs:
-                free = {name: (value,) for name, value in config.items() if name not in fixed}
+                free: dict[str, tuple[Value, ...]] = {
+                    name: (value,) for name, value in config.items() if name not in fixed
+                }
                 configs[repr(sorted(free.items()))] = free
                 is_wanted = is_wanted or _is_needed(fields, launch, function, {*free})
         if is_wanted and tuned[1:]:

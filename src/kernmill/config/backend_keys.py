@@ -32,8 +32,6 @@ class BackendInfo(Protocol):
     @property
     def kernel_reader(self) -> KernelReader | None: ...
 
-    def describe_functions(self, source: FunctionSource, target: str) -> Sequence[Decorated]: ...
-
 
 class ConfigContext(NamedTuple):
     """What reading a config needs from outside it."""
@@ -43,6 +41,8 @@ class ConfigContext(NamedTuple):
     entries: Callable[[str], list[str]] = lambda folder: []  # only to suggest a file's name
     search_folders: Sequence[str] = (KERNELS,)  # where relative paths may start, in order
     read: Callable[[str], bytes] = lambda path: b""  # a source, for its parameters' names
+    # Gets a backend's name, the source and a target's name.
+    describe_functions: Callable[[str, FunctionSource, str], Sequence[Decorated]] = lambda *_: ()
 
 
 # An entry point in `kernmill.config_readers`. It gets the kernel's name, and the file's path and

@@ -190,8 +190,9 @@ def read_implementation(
     lists_tunables = "tunables" in fields and not asks
     with namespace.declaring():
         if is_decorated and not lists_tunables and len(errors) == errors_before:
-            info, taken = context.backend(backend.name), [*namespace.kinds, *listed]
-            autotuned = read_autotune(fields, info, sources[0], module, targets, taken)
+            describe = functools.partial(context.describe_functions, backend.name)
+            taken = [*namespace.kinds, *listed]
+            autotuned = read_autotune(fields, describe, sources[0], module, targets, taken)
         if asks and not autotuned and len(errors) == errors_before:
             raise fields["tunables"].error("the function has no autotune configs")
     tunables = autotuned or ({},)

@@ -63,7 +63,7 @@ class Symbol:
 
     def __bool__(self) -> bool:
         if not self.is_boolean:
-            return bool(self != 0)
+            return bool(_operator("ne", "!=")(self, 0))
         condition = _Condition(self.text, self.comparison)
         way = _decisions.get(condition, self.comparison and _implied(*self.comparison))
         if way is None:

@@ -81,9 +81,9 @@ class StandIn:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if self.__name__ == "torch.device":
-            device = StandIn("torch.device()")
-            vars(device).update(type=str(*arguments[:1]).partition(":")[0], index=0)
-            return device
+            made = StandIn("torch.device()")
+            vars(made).update(type=str(*arguments[:1]).partition(":")[0], index=0)
+            return made
         device = options.get("device")
         if self.__name__.endswith(".cuda") or str(getattr(device, "type", device))[:4] == "cuda":
             skip_statement()
