@@ -281,8 +281,9 @@ class _Walk:
                 if inspect.getattr_static(holder, name, None) is value:
                     self._bind(holder, name, value)
             if isinstance(value, ModuleType) and length < len(path):
-                *owners, name = path[length:]
-                holder = functools.reduce(lambda at, n: getattr(at, n, None), owners, value)
+                holder, name = value, path[-1]
+                for owner in path[length:-1]:
+                    holder = getattr(holder, owner, None)
                 if _is_added_to_triton(added := getattr(holder, name, None)):
                     value, length = self._bind(holder, name, added), len(path)
             if value is not _ABSENT and path[:length] not in seen:
