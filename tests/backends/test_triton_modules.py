@@ -151,8 +151,10 @@ def test_errors_name_their_cause(project, package):
         "unbound": ("    call: {bias: None}\n", "", "reads 'bias', which the config does not"),
         "opaque": ("some.kernels", "some.opaque", "list the sizes that it reads in `specialize`"),
         "hook": ("some.kernels", "some.hook", "clears out; declare it as an output"),
+        "reset": ("some.kernels", "some.reset", "out is in `reset_to_zero`; declare it"),
     }
     (package / "opaque.py").write_text(KERNEL.replace('args["n"] %', 'int(args["n"]) %'))
+    (package / "reset.py").write_text(KERNEL.replace('key=["n"]', '["n"], reset_to_zero=["out"]'))
     hook = "pre_hook=lambda args: args['out'].zero_()"
     (package / "hook.py").write_text(KERNEL.replace("num_warps=2", hook))
     (project / "configs/double.yaml").unlink()

@@ -23,6 +23,7 @@ from .questions import Decision, DecoratorsKey, KnownArgument, Question
 from .symbols import NeedsCallError, Symbol, Tensor, evaluate
 
 T = TypeVar("T")
+_ZEROING_ADVICE = "declare it as an output or a workspace with `zeroed: true`"
 _DTYPE_NAMES = {tl.str_to_ty(each.triton, None): name for name, each in reversed(DTYPES.items())}
 
 
@@ -110,13 +111,19 @@ def _check_hook(config: Any, arguments: Mapping[str, Any], question: Question) -
         raise BuildError(f"{opening} cannot run without a call: {error}; {advice}") from None
     for name, known in question.arguments.items():
         if isinstance(value := arguments[name], Tensor) and value.is_zeroed > known.is_zeroed:
-            advice = "declare it as an output or a workspace with `zeroed: true`"
-            raise BuildError(f"{opening} clears {known.text}; {advice}")
+            raise BuildError(f"{opening} clears {known.text}; {_ZEROING_ADVICE}")
         if known.block is not None and list(value.block_shape) != list(known.block):
             raise BuildError(
                 f"{opening} sets the block of {known.text} to {value.block_shape}, but "
                 f"`descriptors` has {list(known.block)}"
             )
+
+
+def _check_resets(tuner: Any, question: Question) -> None:
+    """The function adds to these tensors, so they must start with values."""
+    for known in filter(None, map(question.arguments.get, tuner.reset_to_zero)):
+        if known.dtype and not (known.is_zeroed or known.has_values):
+            raise BuildError(f"{CALL}: {known.text} is in `reset_to_zero`; {_ZEROING_ADVICE}")
 
 
 def _heuristic(name: str, function: Callable[[Any], Any], arguments: Mapping[str, Any]) -> Any:
@@ -145,6 +152,7 @@ def _decide(kernel: Any, question: Question) -> Decision:
         config = next((c for c, tunables in free if tunables == question.config), None)
         if config is None:  # it is one of another target's
             return Decision({}, {}, {}, "False")
+        _check_resets(tuner, question)
         spelled = (n for n, value in question.config.items() if isinstance(value, str))
         arguments |= (values := {name: config.all_kwargs()[name] for name in spelled})
     for name, function in _heuristics(kernel):

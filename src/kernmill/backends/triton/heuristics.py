@@ -46,6 +46,7 @@ def _known(argument: TritonArgument, launch: Variant) -> KnownArgument:
         strides=[_number(each, launch) for each in strides],
         block=described.get("block"),
         is_zeroed=tensor.is_zeroed or tensor.name in zeroed,
+        has_values=tensor.role not in ("output", "workspace"),
     )
 
 

@@ -18,6 +18,7 @@ class KnownArgument(NamedTuple):
     strides: Sequence[int | float | str] = ()
     block: Sequence[int] | None = None  # if it is passed as a descriptor
     is_zeroed: bool = False
+    has_values: bool = False  # whether the caller gives them
 
 
 class Question(NamedTuple):
