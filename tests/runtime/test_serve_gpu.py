@@ -114,21 +114,17 @@ def test_misses_and_torch_compile_go_to_triton(script):
         assert (served.hits, [miss.function for miss in served.misses]) == (0, ["scale"])
         assert properties.items() <= utilities.get_device_properties(0).items()
 
-        def step(x):
-            out = torch.empty_like(x)
-            ops.add[(8,)](x.sin(), None, out, 512, 1.0, BLOCK=64)
-            return out.cos()
-
         torch.testing.assert_close(torch.compile(lambda x: x.sin() + 1)(x), x.sin() + 1)
         assert (served.hits, len(served.misses)) == (0, 1)
-        step(x)
-        assert (served.hits, len(served.misses)) == (1, 1)
 
-        def compiled_step(x):
+        double = triton.heuristics({"BLOCKS": lambda named: 2})(ops.scale.fn.fn)
+
+        def step(x):
             out = torch.empty_like(x)
-            ops.scale[(16,)](x.sin(), out, 512)
+            double[(4,)](x.sin(), out, 512, BLOCK=128)
             return out.cos()
 
-        torch.testing.assert_close(torch.compile(compiled_step)(x), compiled_step(x))
+        torch.testing.assert_close(torch.compile(step)(x), step(x))
+        assert (served.hits, len(served.misses)) == (1, 1)
     """
     script(text, on_miss="jit")

@@ -67,9 +67,10 @@ class _Frame:
         self.context = (ctypes.c_uint64 * 1)()
 
 
-def _without_prototype(name: str) -> Any:
+def _without_prototype(name: str, may_wait: bool = False) -> Any:
     """Checking the arguments against a prototype would take longer than the rest of the call."""
-    function = ctypes.CFUNCTYPE(ctypes.c_int)(driver().address(name) or 0)
+    kind = ctypes.CFUNCTYPE if may_wait else ctypes.PYFUNCTYPE  # only the first releases the GIL
+    function = kind(ctypes.c_int)(driver().address(name) or 0)
     function.argtypes = None  # type: ignore[assignment]
     return function
 
@@ -220,7 +221,7 @@ class ServedKernel:
             device=self._gpu.ordinal,
             primary_context=self._gpu.primary_context,
             get_context=_without_prototype("cuCtxGetCurrent"),
-            launch=_without_prototype("cuLaunchKernelEx"),
+            launch=_without_prototype("cuLaunchKernelEx", may_wait=True),
             handle=ctypes.c_void_p(self.function),
             error=driver().error,
             address=_address,
