@@ -111,7 +111,7 @@ class CapturedFunction:
         }
         spelled = tuple(map(self.spell_config, configs))
         target = _gpu_target() if isinstance(function, triton.JITFunction) else None
-        place = location.entry, location.module, location.path, location.origin
+        place = location.entry, location.module or location.origin, location.path
         self.description = Function(
             digest_json([place, self.identity.fingerprint, spelled, target])[:8],
             function.__name__,
