@@ -90,11 +90,21 @@ def sample(after, before=GARBAGE, x=X, is_whole=True):
     return SampleUse(path, path, 0)
 
 
-def replay(gpu, kernel, case, use=COPIES, ran=None, is_general=False, reference=("", ""), **keys):
+def replay(
+    gpu,
+    kernel,
+    case,
+    use=COPIES,
+    ran=None,
+    ran_use=None,
+    is_general=False,
+    reference=("", ""),
+    **keys,
+):
     """Returns the verdict, or the message of the failure."""
     samples = SampleSet(binary(gpu, kernel, use), [case], is_general)
     key = VerifyKey(Verification("", {}, {}, reference, **keys), samples=samples)
-    baselines = {case.path: Baseline(binary(gpu, ran, use), b"")} if ran else {}
+    baselines = {case.path: Baseline(binary(gpu, ran, ran_use or use), b"")} if ran else {}
     job = Job(key, VerifyPaths("k.cubin", baselines=baselines), (), "scratch", lambda *_: None)
     product = verifier.run_samples(job)
     return product.failure.message if product.failure else product.value
@@ -209,6 +219,12 @@ def test_a_sample_over_the_limit_is_compared_with_the_config_that_ran(gpu):
     assert "on seeded data" in replay(gpu, doubling(), case, ran=doubling()).note
     assert "never written" in replay(gpu, doubling(N - 1), case, ran=doubling())
     assert replay(gpu, doubling(), case).evidence == "compiled"  # it is the config that ran
+
+
+def test_a_config_may_be_more_precise_than_the_one_that_ran(gpu):
+    case, coarse = sample((2 * X).astype("f2").astype("f4")), COPIES._replace(fraction_bits=10)
+    assert "differ from" in replay(gpu, doubling(), case, ran=doubling())
+    assert replay(gpu, doubling(), case, ran=doubling(), ran_use=coarse).evidence == "device"
 
 
 def test_a_tolerance_replaces_the_default(gpu):

@@ -64,6 +64,13 @@ class GpuEmulator(Device):
         return {}
 
 
+class StepLimits(NamedTuple):
+    """Limits on the loads and stores of a launch, which are the same on every machine."""
+
+    to_start: int  # after these, no further program starts, apart from the first and the last
+    to_finish: int  # after these, the launch is given up with a StandInLimitError
+
+
 class SampleInterpreter(GpuEmulator, abc.ABC):
     """A stand-in that runs a captured function. Its `tensors` are the buffers of a sample."""
 
@@ -73,7 +80,7 @@ class SampleInterpreter(GpuEmulator, abc.ABC):
         texts: Mapping[str, str],
         arguments: Mapping[str, Argument],
         grid: Sequence[int],
-        steps: int | None,
+        steps: StepLimits,
     ) -> bool:
         """Runs the specialization `texts`. Returns False if `steps` left some programs out."""
 

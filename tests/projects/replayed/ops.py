@@ -69,6 +69,17 @@ def drops_its_tail(x, y, n, BLOCK: tl.constexpr):
         tl.store(y + at, 2 * tl.load(x + at))
 
 
+@blocks(4, 8)
+@triton.jit
+def has_a_short_grid(x, y, BLOCK: tl.constexpr):
+    """It loads often, so that the interpreter runs only some of its programs."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK], tl.float32)
+    for step in range(64):
+        total += tl.load(x + at + step)
+    tl.store(y + at, total)
+
+
 @blocks(128, 32, restore_value=["y"])
 @triton.jit
 def races(x, y, n, BLOCK: tl.constexpr):

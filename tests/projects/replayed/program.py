@@ -33,6 +33,7 @@ ops.overruns[grid(96)](x, y)
 y = 2 * x + torch.arange(96)  # so that its old contents are the results
 ops.drops_its_tail[(1,)](y / 2, y, 96)
 ops.races[grid(96)](x, total := torch.zeros(1), 96)
+ops.has_a_short_grid[lambda c: (804 // c["BLOCK"],)](torch.randn(900), torch.randn(804))
 
 results = padded.float(), sums, kept.sort().values, added, y, total
 digest = hashlib.sha256(repr([each.tolist() for each in results]).encode())

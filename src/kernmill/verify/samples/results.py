@@ -132,6 +132,20 @@ class ResultChecker(NamedTuple):
             got[...] = wanted
         return None
 
+    def may_miss_an_end(self, expected: Expected) -> bool:
+        """Whether the programs that ran have left out the first or last result of a buffer, unlike
+        those of the config that the program ran. Only all programs can tell if that is a fault."""
+        for pointer in pointers_of(self.arguments, self.use.written).values():
+            whole = whole_buffer(self.run.final, pointer)
+            before, after = (bits(view(each, whole)) for each in (expected.before, expected.after))
+            changed = np.flatnonzero(before != after)
+            ends = np.concatenate([changed[:1], changed[-1:]])
+            missed = ends[self.untouched(whole)[ends]]
+            baseline = self.baseline_run() if missed.size else None
+            if baseline and not self.untouched(whole, baseline)[missed].all():
+                return True
+        return False
+
     def difference_from(self, earlier: Run) -> str | None:
         """Where this run and another on the same inputs differ, apart from their poison."""
         for name, label, pointer in self._parts():

@@ -10,7 +10,7 @@ from kernmill_runtime.cuda import Gpu
 from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DTYPES
 
-from ...backends.emulation import Extent, SampleInterpreter
+from ...backends.emulation import Extent, SampleInterpreter, StepLimits
 from ...errors import KernelEndedError
 from ...model.memory_use import MemoryUse
 from ...samples.sample import Argument, Descriptor, Launch, Sample
@@ -21,12 +21,14 @@ from .launching import LoadedBinary
 
 _RED_ZONE = 65536
 _HINTED_ALIGNMENT = 16
+_LONG_RUN_FACTOR = 16
 
 
 class SampleSetup(NamedTuple):
     poison: int = 0  # which of the two fill patterns
     is_misaligned: bool = False
     poisons_outputs: bool = True
+    needs_all_programs: bool = False  # if so, the interpreter leaves none out
 
     def __str__(self) -> str:
         return "with misaligned pointers, " if self.is_misaligned else ""
@@ -118,7 +120,10 @@ class SampleRunner:
                 Extent(name, buffer.lowest_address, buffer.span, index in written)
                 for index, (name, buffer) in enumerate(buffers)
             ]
-            steps = None if use.depends_on_order else self._steps
+            longest = _LONG_RUN_FACTOR * self._steps
+            steps = StepLimits(self._steps, longest)
+            if use.depends_on_order or setup.needs_all_programs:
+                steps = StepLimits(longest, longest)
             is_whole = device.run(subject.binary.arguments, arguments, launch.grid, steps)
         else:
             self._launch_on_gpu(subject, launch, arguments, buffers, setup)

@@ -51,7 +51,7 @@ class SampleVerifier:
         self.subject = LoadedBinary(self._samples.binary, job.local_paths.binary)
         job.announce("loading the function", HOUSEKEEPING_SECONDS)
         kind, self.device = open_device(job)
-        steps = _FULL_STEPS if settings.memory else _STEPS
+        self._steps = steps = _FULL_STEPS if settings.memory else _STEPS
         self._runner = SampleRunner(self.device, steps, has_red_zones=kind != "sanitizer")
         self.reference = SampleReference(*settings.reference) if settings.reference[0] else None
         self.compared_with: dict[str, None] = {}
@@ -72,7 +72,9 @@ class SampleVerifier:
         label: str,
     ) -> Run:
         who = "the kernel" if subject is self.subject else "the config that the program ran"
-        factor = _INTERPRETED_TIMEOUT_FACTOR if isinstance(self.device, SampleInterpreter) else 1
+        factor = 1
+        if isinstance(self.device, SampleInterpreter):  # its steps are the real limit
+            factor = _INTERPRETED_TIMEOUT_FACTOR * self._steps // _STEPS
         self._job.announce(f"on {label}, {setup}{who}", factor * self._settings.timeout)
         try:
             with reporting_a_busy_gpu():
@@ -107,6 +109,9 @@ class SampleVerifier:
     def _replay(self, case: SampleUse) -> _Passed:
         label = self.label(case)
         loaded, use = load_sample(case.path, case.digest), self.subject.binary.memory
+        if baseline := self._job.local_paths.baselines.get(case.path):  # it may round more
+            bits = min(use.fraction_bits, baseline.binary.memory.fraction_bits)
+            use = use._replace(fraction_bits=bits)
         launch = loaded.sample.launches[case.launch]
         arguments, before = loaded.sample.arguments_of(launch), loaded.before(launch)
         start = functools.partial(self._launch, self.subject, loaded, launch, label=label)
@@ -122,6 +127,9 @@ class SampleVerifier:
             run = start(before, setup)
             tolerance = self._settings.tolerance
             checker = ResultChecker(arguments, use, tolerance, run, nudged_run, baseline_run)
+            if not run.is_whole and expected and checker.may_miss_an_end(expected):
+                run = start(before, setup._replace(needs_all_programs=True))
+                checker = checker._replace(run=run)
             difference = checker.difference_from(earlier) if earlier else None
             if earlier and not difference:
                 continue
@@ -170,13 +178,13 @@ class SampleVerifier:
 def run_samples(job: VerifyJob) -> Product[Verdict]:
     assert job.key.samples is not None
     verifier = SampleVerifier(job)
-    try:
-        for case in job.key.samples.cases:
+    for case in job.key.samples.cases:
+        try:
             verifier.run(case)
-    except StandInLimitError as error:
-        return Product(Verdict("compiled", str(error)), {}, *verifier.inputs())
-    except WrongResultError as error:
-        return failed(error, *verifier.inputs())
+        except StandInLimitError as error:
+            verifier.limits[f"a sample was left out: {error}"] = None
+        except WrongResultError as error:
+            return failed(error, *verifier.inputs())
     sources = ", and with ".join(verifier.compared_with)
     notes = sources and f"compared with {sources}", *verifier.limits, job.key.machine.note
     evidence = job.key.machine.evidence if sources else "compiled"

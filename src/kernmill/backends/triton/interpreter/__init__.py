@@ -15,7 +15,7 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ....errors import BuildError, KernelEndedError, StandInLimitError
 from ....model.targets import find_target
-from ...emulation import Extent, GpuEmulator
+from ...emulation import Extent, GpuEmulator, StepLimits
 from ..actions import InterpreterSettings
 from ..arguments import TritonArgument
 from ..function import constant_values
@@ -88,15 +88,12 @@ def run_programs(
     call: Callable[[], object],
     grid: Sequence[int],
     tensors: Sequence[Extent],
-    steps: int | None = None,
+    steps: StepLimits | None = None,
 ) -> bool:
-    """Runs `call` as each program of a grid of three axes, and returns whether all of them ran.
-
-    Once they have taken `steps`, no further one starts, apart from the first and the last.
-    """
+    """Runs `call` as each program of a grid of three axes, and returns whether all of them ran."""
     skipped = 0
     count = math.prod(grid)
-    memory = _builder.memory = Memory(tensors, count)
+    memory = _builder.memory = Memory(tensors, count, steps.to_finish if steps else math.inf)
     _builder.set_grid_dim(*grid)
 
     def enter(program: int) -> None:
@@ -105,7 +102,7 @@ def run_programs(
 
     def run_program(program: int) -> None:
         nonlocal skipped
-        if steps is not None and memory.steps > steps and 0 < program < count - 1:
+        if steps and memory.steps > steps.to_start and 0 < program < count - 1:
             skipped += 1
             return
         enter(program)

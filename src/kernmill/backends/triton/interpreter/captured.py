@@ -10,7 +10,7 @@ from kernmill_runtime.serving.identity import parameters_of
 
 from ....model.captured import VARIABLE_MARK, Texts
 from ....samples.sample import Argument, Descriptor, Pointer, Scalar
-from ...emulation import SampleInterpreter
+from ...emulation import SampleInterpreter, StepLimits
 from ..actions import InterpreterSettings
 from . import TritonInterpreter, as_descriptor, as_tensor, run_programs
 
@@ -51,7 +51,7 @@ class CapturedInterpreter(TritonInterpreter, SampleInterpreter):
         texts: Texts,
         arguments: Mapping[str, Argument],
         grid: Sequence[int],
-        steps: int | None,
+        steps: StepLimits,
     ) -> bool:
         given = {}
         with self._code.running():  # a constant may name a function to import

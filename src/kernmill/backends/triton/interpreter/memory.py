@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ....errors import StandInLimitError
 from ...emulation import Extent
 from .faults import KernelFaultError, current_place
 from .races import ATOMIC, LOAD, STORE, Indices, RaceDetector, RaceError, Shadow
@@ -49,7 +50,7 @@ def _bits(values: Array) -> Array:
 class Memory:
     """Each method takes flat arrays of the lanes that are not masked."""
 
-    def __init__(self, extents: Sequence[Extent], programs: int) -> None:
+    def __init__(self, extents: Sequence[Extent], programs: int, max_steps: float) -> None:
         # An output comes before the input that it overwrites in place, so it is found first.
         ordered = sorted(extents, key=lambda each: not each.is_writable)
         self._tensors = [_Tensor(each) for each in ordered]
@@ -57,6 +58,7 @@ class Memory:
         self._may_race = programs > 1
         self.program = 0
         self.steps = 0  # a measure of the work so far that is the same on every machine
+        self._max_steps = max_steps
         self.has_polled = False  # set by an access that may be waiting for another program
 
     def _out_of_bounds(self, address: int, width: int, kind: str) -> KernelFaultError:
@@ -73,6 +75,10 @@ class Memory:
     ) -> Iterator[tuple[_Tensor, Any, Indices]]:
         """Yields each tensor that is accessed, with its lanes and their offsets in bytes."""
         self.steps += 1 + addresses.size // _LANES_PER_STEP
+        if self.steps > self._max_steps:
+            raise StandInLimitError(
+                "a launch is too long for the interpreter; cases=full allows more"
+            )
         if not addresses.size:
             return
         if np.bitwise_or.reduce(addresses) % width:
