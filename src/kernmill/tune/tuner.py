@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
@@ -29,6 +29,7 @@ _VISITED_SHARE = 0.11  # of the variants, on each shape
 _MIN_VISITS, _MAX_VISITS = 24, 400
 _SHARE_FOR_THE_FIRST_SHAPE = 0.6  # of the compiles
 _CHUNK = 64  # so many variants are compiled and verified before any of them is timed
+_MAX_PREPARED = 256  # and so many of several small flavors
 _SHOWN_FAILURES = 8
 
 
@@ -217,7 +218,8 @@ class _Tuner:
             done.update(names)
             self._recorder.prepare(names)
 
-    def _tune_flavor(self, candidates: Sequence[Candidate]) -> None:
+    def _searches(self, candidates: Sequence[Candidate]) -> list[ShapeSearch]:
+        """One for each shape of a flavor."""
         flavor, winners = candidates[0].flavor, self._record.winners
         listed = {shape for candidate in candidates for shape in candidate.shapes}
         # The shapes of an earlier `shape=` are kept up to date too.
@@ -231,16 +233,30 @@ class _Tuner:
             more = f" and {len(invalid) - 1} more" if invalid[1:] else ""
             say(f"{label}: left out {invalid[0]}{more}, since no call has such a shape")
         searches = []
-        for number, shape in enumerate(sorted(scopes, key=shape_order)):
+        for shape in sorted(scopes, key=shape_order):
             own = [each for each in candidates if shape in extra or shape in each.shapes]
             searches.append(ShapeSearch(self._recorder, shape, scopes[shape], own))
-            later = number / (len(scopes) - 1) if len(scopes) > 1 else 1
+        return searches
+
+    def _prepare_together(self, searches: Iterable[ShapeSearch]) -> None:
+        """Verifies the variants of all flavors at once, where it is certain that they will be
+        timed. One flavor often has too few to keep every core busy."""
+        names: dict[str, None] = {}
+        for search in () if self._options.budget else searches:
+            if not self._uses_beam_search(search) and len(search.candidates) <= _CHUNK:
+                space = space_digest(False, list(search.candidates.values()))
+                names |= dict.fromkeys(() if self._is_settled(search, space) else search.untried())
+        self._recorder.prepare(list(names)[:_MAX_PREPARED])
+
+    def _tune_flavor(self, candidates: Sequence[Candidate], searches: list[ShapeSearch]) -> None:
+        for number, search in enumerate(searches):
+            later = number / (len(searches) - 1) if len(searches) > 1 else 1
             progress = _SHARE_FOR_THE_FIRST_SHAPE + (1 - _SHARE_FOR_THE_FIRST_SHAPE) * later
-            self._tune_shape(searches[-1], progress)
+            self._tune_shape(search, progress)
             self._shapes_left = max(self._shapes_left - 1, 1)
         if not self._provider.captured:
             self._time_all_that_ship(candidates, searches)
-        self._recorder.revision.finished_flavors.add(flavor)
+        self._recorder.revision.finished_flavors.add(candidates[0].flavor)
 
     def _drop_unused_timings(self) -> None:
         """Drops the timings of shapes with no winner. A user drops a shape by deleting its line."""
@@ -258,8 +274,10 @@ class _Tuner:
         recorder = self._recorder
         self._remove_stale_results()
         recorder.prepare([name for name in recorder.candidates if name in self._record.results])
-        for candidates in self._flavors.values():
-            self._tune_flavor(candidates)
+        searches = {flavor: self._searches(own) for flavor, own in self._flavors.items()}
+        self._prepare_together(itertools.chain(*searches.values()))
+        for flavor, candidates in self._flavors.items():
+            self._tune_flavor(candidates, searches[flavor])
         self._drop_unused_timings()
         recorder.save()
 
