@@ -19,10 +19,33 @@ MAX_WRITTEN_OUT = 20_000
 _OUTLINE_NODES = 12
 
 
+@functools.lru_cache(maxsize=1024)
+def _placeholder(name: str, definition: Expression) -> tuple[ast.expr, str, str]:
+    """A small tree that needs the same parentheses as the definition, its text, and the
+    definition's. Writing a long definition out again for each use would be slow."""
+    mark = ast.Name(f"\0{name}\0")
+    tree: ast.expr
+    match definition.tree:
+        case ast.BinOp(op=op):
+            tree = ast.BinOp(mark, op, mark)
+        case ast.BoolOp(op=joint):
+            tree = ast.BoolOp(joint, [mark, mark])
+        case ast.Compare():
+            tree = ast.Compare(mark, [ast.Eq()], [mark])
+        case ast.IfExp():
+            tree = ast.IfExp(mark, mark, mark)
+        case ast.Call():
+            tree = mark
+        case _:
+            return definition.tree, "", ""
+    return tree, ast.unparse(tree), ast.unparse(definition.tree)
+
+
 class _Substitution(ast.NodeTransformer):
     def __init__(self, definitions: Abbreviations, length: int) -> None:
         self._definitions = definitions
         self._length = length
+        self.texts: dict[str, str] = {}  # what replaces each placeholder
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self._definitions:
@@ -33,7 +56,9 @@ class _Substitution(ast.NodeTransformer):
                 f"with {node.id} written out, this has more than {MAX_WRITTEN_OUT:,} characters; "
                 "what reads no tunable can go under `sizes`, which are not written out"
             )
-        return self._definitions[node.id].tree
+        tree, short, long = _placeholder(node.id, self._definitions[node.id])
+        self.texts[short] = long
+        return tree
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
@@ -50,7 +75,10 @@ def written_out(expression: Expression, definitions: Abbreviations) -> Expressio
 @functools.lru_cache(maxsize=4096)
 def _written_out(expression: Expression, *definitions: tuple[str, Expression]) -> Expression:
     substitution = _Substitution(dict(definitions), len(expression.text))
-    return parse(ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval"))))
+    text = ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval")))
+    for short, long in substitution.texts.items():
+        text = text.replace(short, long)
+    return parse(text)
 
 
 @functools.lru_cache(maxsize=1024)
