@@ -76,8 +76,8 @@ class Binding:
         scalars = {name: convert_scalar(name, self.dtypes[name], numbers[name]) for name in numbers}
         shapes = {name: each[1] for name, each in arrays.items()}
         packed = [name for name in shapes if self.dtypes[name].is_packed]
-        self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed)
         self.axes = axes = self.signature.call_axes(shapes)
+        self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed, axes)
         self.strides = strides
         self.scope |= strided_layouts(self.signature, self.scope, axes, strides)
         # These are the shapes of the arrays, which may differ from the tensors'.

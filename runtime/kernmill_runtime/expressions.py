@@ -86,6 +86,8 @@ def _leading_axis(tensor: Any, place: int) -> tuple[int, int]:
     if not 0 <= place < MAX_LEADING_AXES:
         raise ValueError(f"leading axes are numbered from 0 to {MAX_LEADING_AXES - 1}, not {place}")
     if (axes := _layout(tensor).leading) is None:
+        if place and tensor.shape:
+            return 1, 0
         stride = _stride(tensor, 0)
         axes = () if tensor.shape[0] == 1 else ((tensor.shape[0], stride),)
     return axes[place] if place < len(axes) else (1, 0)
@@ -116,14 +118,19 @@ def _log2(value: Any) -> int:
     return int(math.ceil(value) - 1).bit_length()
 
 
-def _cast(dtype: DType, value: Any) -> Any:
-    if type(value) is int and value >= 0 and dtype.is_integer and not value >> dtype.bits - 1:
-        return value
-    number = _number(value) if dtype.is_float else int(_number(value))
-    try:
-        return dtype.convert(bool(value) if dtype.kind == "bool" else number)
-    except OverflowError as error:
-        raise ValueError(f"its value {error}") from None
+def _cast_to(dtype: DType) -> Callable[[Any], Any]:
+    least, greatest = dtype.bounds if dtype.is_integer else (1, 0)
+
+    def convert(value: Any) -> Any:
+        if type(value) is int and least <= value <= greatest:
+            return value
+        number = _number(value) if dtype.is_float else int(_number(value))
+        try:
+            return dtype.convert(bool(value) if dtype.kind == "bool" else number)
+        except OverflowError as error:
+            raise ValueError(f"its value {error}") from None
+
+    return convert
 
 
 # name -> (function, fewest arguments, most arguments)
@@ -371,7 +378,11 @@ class Expression:
             case ast.Call(func=ast.Name(id="min"), args=[ast.GeneratorExp() as each], keywords=[]):
                 return self._least(each, depth)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-                return _call(self._function(name, len(arguments)), parts(*arguments))
+                function, operands = self._function(name, len(arguments)), parts(*arguments)
+                if len(operands) == 2 and (literal := _small_integer(arguments[1])) is not None:
+                    left = operands[0]
+                    return lambda scope: function(left(scope), literal)
+                return _call(function, operands)
         raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
 
     def _least(self, node: ast.GeneratorExp, depth: int) -> _Evaluate:
@@ -407,7 +418,7 @@ class Expression:
         dtype = find_dtype(name)
         function: Callable[..., Any]
         if dtype is not None and dtype.code is not None:
-            function, fewest, most = functools.partial(_cast, dtype), 1, 1
+            function, fewest, most = _cast_to(dtype), 1, 1
         elif name in FUNCTIONS:
             function, fewest, most = FUNCTIONS[name]
         else:

@@ -37,12 +37,16 @@ AS_IT_LIES = Passing()
 def _unless_contiguous(shape: Shape, strides: Shape, is_transposed: bool) -> Shape | None:
     """Gives axes of length 1 their contiguous strides. None if all axes then have those."""
     dense = contiguous_strides(shape, 1, is_transposed)
+    if strides == dense or 0 in shape:
+        return None
     axes = zip(shape, strides, dense, strict=True)
     normal = tuple([usual if length == 1 else step for length, step, usual in axes])
-    return None if normal == dense or 0 in shape else normal
+    return None if normal == dense else normal
 
 
 def _broadcast_strides(own: Shape, strides: Shape, rank: int) -> Shape:
+    if len(own) == rank and 1 not in own:
+        return tuple(strides)
     kept = [0 if length == 1 else step for length, step in zip(own, strides, strict=True)]
     return (0,) * (rank - len(own)) + tuple(kept)
 
@@ -54,10 +58,10 @@ def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> Iterat
     own, whole = axes.restored(tensor, shape, 1), axes.restored(tensor, expanded, 1)
     steps = None if strides is None else axes.restored(tensor, strides, 0)
     has_unit_stride = [
-        steps is not None and (length == 1 or steps[axis] == 1 or 0 in own)
-        for axis, length in enumerate(own)
+        steps is not None and (own[axis] == 1 or steps[axis] == 1 or 0 in own)
+        for axis in ((-2, -1) if tensor.is_transposable else ())
     ]
-    lies_transposed = tensor.is_transposable and has_unit_stride[-2:] == [True, False]
+    lies_transposed = has_unit_stride == [True, False]
     for is_transposed in (True, False) if tensor.is_transposable else (False,):
         # The shape of the copy, and the strides of what is passed, from the cheapest way on.
         forms: list[tuple[Shape | None, Shape, Shape | None]] = []
@@ -87,10 +91,15 @@ def _cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Pas
     """
 
     def cost(combination: Sequence[Passing]) -> tuple[int, int]:
-        copied = sum(each.copied_bytes for each in combination)
-        return copied, sum(not each.is_natural for each in combination)
+        copied = unnatural = 0
+        for each in combination:
+            copied, unnatural = copied + each.copied_bytes, unnatural + (not each.is_natural)
+        return copied, unnatural
 
-    by_cost = [sorted(own, key=lambda each: cost([each])) for own in ways.values()]
+    by_cost = [
+        sorted(own, key=lambda each: (each.copied_bytes, not each.is_natural))
+        for own in ways.values()
+    ]
     combinations = dict.fromkeys(itertools.islice(itertools.product(*by_cost), _MAX_COMBINATIONS))
     cheapest = [own[0] for own in by_cost]
     for place, own in enumerate(by_cost):

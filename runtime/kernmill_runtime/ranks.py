@@ -30,7 +30,7 @@ class CallAxes(NamedTuple):
 
     def fixed_rank(self, tensor: "Argument") -> int:
         """How many axes its array has besides the leading ones."""
-        return tensor.fixed_rank - len(self.missing(tensor))
+        return tensor.fixed_rank - len(self.missing(tensor)) if self.lacking else tensor.fixed_rank
 
     def own_leading(self, tensor: "Argument", shape: Shape) -> Shape:
         return shape[: len(shape) - self.fixed_rank(tensor)]
@@ -60,8 +60,9 @@ class CallAxes(NamedTuple):
 
     def array_shape(self, tensor: "Argument", shape: Shape) -> Shape:
         """The inverse of `tensor_shape`."""
-        missing = self.missing(tensor)
-        kept = tuple([length for axis, length in enumerate(shape) if axis not in missing])
+        kept = tuple(shape)
+        if missing := self.missing(tensor):
+            kept = tuple([length for axis, length in enumerate(shape) if axis not in missing])
         if not tensor.has_leading_axes:
             return kept
         return (*self.leading.get(tensor.size_at(0), kept[:1]), *kept[1:])

@@ -261,15 +261,20 @@ class Signature:
         return [*axes, *self.derived.values(), *self.requires]
 
     def bind(
-        self, shapes: Mapping[str, Shape], known: Scope, packed: Collection[str] = ()
+        self,
+        shapes: Mapping[str, Shape],
+        known: Scope,
+        packed: Collection[str] = (),
+        axes: CallAxes | None = None,
     ) -> dict[str, Any]:
         """Adds to `known` (types and scalars) every size and each tensor's layout.
 
         `shapes` are those of arrays, so the last axis of a `packed` one counts pairs.
+        `axes` is their `call_axes`, if the caller has that.
         """
         scope = dict(known)
         lengths, pairs = [], []
-        axes = self.call_axes(shapes)
+        axes = axes or self.call_axes(shapes)
         for name, shape in shapes.items():
             tensor = self.arguments[name]
             whole = axes.tensor_shape(tensor, shape)
@@ -362,6 +367,7 @@ class Signature:
         return {
             size.text
             for tensor in self.tensors
+            if 0 in scope[tensor.name].shape
             for size, length in zip(tensor.shape or (), scope[tensor.name].shape, strict=True)
             if length == 0
         }

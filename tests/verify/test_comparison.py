@@ -235,6 +235,14 @@ MODELS = {
             "padding values|zero values": [lambda x, labels, skip=-1: x[labels != skip].sum() / (labels != skip).sum()],
         },
     ) for name, scalar, low in (("negative", "", -1), ("a scalar", ", skip: int32", 0))},
+    "a long axis that is not summed over": (VECTOR + "shapes: {n: 300000}", "lambda x: x + np.roll(x, 1)", {
+        None: [lambda x: x + np.roll(x, 1)],
+        "n=300000": [lambda x: (x + np.roll(x, 1)) * f32(1.0003 if x.size > 10**5 else 1)],
+    }),
+    "a long axis that is summed over": (
+        VECTOR + "shapes: {n: 300000}", "lambda x: x / (1 + np.exp(-abs(x)).sum())",
+        {None: [lambda x: x / (1 + in_order(np.exp(-abs(x)))) * f32(1.0003 if x.size > 10**5 else 1)]},
+    ),
     "expm1": (VECTOR, "lambda x: np.expm1(x)", {
         None: [lambda x: np.expm1(x)], "tiny values": [lambda x: np.exp(x) - 1],
     }),

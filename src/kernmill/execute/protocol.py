@@ -2,7 +2,9 @@
 
 import json
 import os
+import struct
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeVar
@@ -11,7 +13,7 @@ from ..cache.serialization import dumps, from_json
 from .action import AnyAction, function_name
 
 T = TypeVar("T")
-_STATUS_BYTES = 2560  # holds 400 characters however JSON escapes them
+_STATUS = struct.Struct("dd1600s")  # with room for 400 characters of UTF-8
 
 
 class ActionRequest(NamedTuple):
@@ -70,12 +72,16 @@ class WorkerStatus(NamedTuple):
 
 
 def write_status(descriptor: int, activity: str, seconds: float) -> None:
-    status = WorkerStatus(activity[:400], seconds, time.monotonic() + seconds)
-    os.pwrite(descriptor, dumps(status).ljust(_STATUS_BYTES), 0)
+    """A verification calls this several times for each run of its kernel."""
+    fields = _STATUS.pack(
+        seconds, time.monotonic() + seconds, activity[:400].encode(errors="replace")
+    )
+    os.pwrite(descriptor, fields + zlib.crc32(fields).to_bytes(4), 0)
 
 
 def read_status(descriptor: int) -> WorkerStatus:
-    try:
-        return WorkerStatus(*json.loads(os.pread(descriptor, _STATUS_BYTES, 0)))
-    except ValueError:  # the worker is writing it just now
+    content = os.pread(descriptor, _STATUS.size + 4, 0)
+    if zlib.crc32(fields := content[:-4]).to_bytes(4) != content[-4:]:  # it is being written
         return WorkerStatus("the worker", 0, float("inf"))
+    seconds, deadline, activity = _STATUS.unpack(fields)
+    return WorkerStatus(activity.rstrip(b"\0").decode(errors="replace"), seconds, deadline)

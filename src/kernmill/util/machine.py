@@ -88,4 +88,4 @@ def gpu_hint() -> str:
 def collect_garbage_rarely() -> None:
     """Most objects of a build are cached until it ends. Scanning them after every 700 new ones,
     as Python does by default, takes a quarter of the time for reading a large config."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)

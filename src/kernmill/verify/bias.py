@@ -1,6 +1,6 @@
 """Finds errors of about one rounding in narrow floats, which no single element shows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def is_misrounded_copy(got: Array, wanted: Array, inputs: Iterable[Array], dtype
 
 
 def find_bias(
-    got: Array, wanted: Array, sensitivity: Array, dtype: DType, allowed: float
+    got: Array, wanted: Array, sensitivity: Callable[[], Array], dtype: DType, allowed: float
 ) -> str | None:
     """Describes an error that the elements share. `allowed` is the mean relative error that a
     right kernel may have where its results are well conditioned."""
@@ -74,7 +74,9 @@ def find_bias(
     if not (got / step % 2).any() and np.count_nonzero(rounded / step % 2) >= _MIN_DISTINCT // 4:
         return f"has fewer bits than {dtype.name} holds"
     errors, sizes = (got - rounded) * np.sign(wanted), abs(wanted)
-    condition = sensitivity[distinct].sum() / sizes.sum()
+    if not _is_biased(errors, sizes, allowed):
+        return None
+    condition = sensitivity()[distinct].sum() / sizes.sum()
     if not _is_biased(errors, sizes, allowed * max(1, condition / _WELL_CONDITIONED)):
         return None
     bias = float(errors.sum() / sizes.sum())

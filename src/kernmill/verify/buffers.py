@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import enum
+import functools
 import itertools
 import math
 import mmap
@@ -18,6 +19,7 @@ from kernmill_runtime.device import BareTensor, Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT, contiguous_strides
 from kernmill_runtime.hip import AmdGpu
+from kernmill_runtime.ranks import Shape
 
 from ..backends.emulation import Emulator
 from ..util.text import count
@@ -107,6 +109,19 @@ def _arena(device: Device, slot: int, size: int) -> _Arena:
     return kept[slot]
 
 
+@functools.lru_cache(maxsize=4096)
+def _geometry(
+    shape: Shape, steps: Shape | None, itemsize: int, is_transposed: bool
+) -> tuple[int, int, int, Shape | None]:
+    """The bytes that an array spans, those before its first element, the elements in its gaps,
+    and its strides in bytes unless it is contiguous. `steps` are a view's strides in elements."""
+    view = StridedArray("", shape, steps or contiguous_strides(shape, 1, is_transposed))
+    span, strides = view.span, tuple([itemsize * each for each in view.strides])
+    gaps = span - math.prod(itertools.compress(shape, view.strides))
+    is_contiguous = view.strides == contiguous_strides(shape)
+    return span * itemsize, view.first * itemsize, gaps, None if is_contiguous else strides
+
+
 class Buffer:
     """One tensor and its red zones, filled with poison: for floats, NaN or a huge number."""
 
@@ -126,11 +141,9 @@ class Buffer:
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
         self._packed_length = shape[-1] if dtype.is_packed else None
         self._shape, shape = shape, dtype.held_shape(view.shape if view else shape)
-        if not view or dtype.is_packed:
-            view = StridedArray("", shape, contiguous_strides(shape, 1, is_transposed))
-        span, itemsize = view.span, dtype.size
-        size, first, zone = span * itemsize, view.first * itemsize, setup.red_zone
-        gaps = span - math.prod(itertools.compress(shape, view.strides))
+        steps, itemsize = None if not view or dtype.is_packed else view.strides, dtype.size
+        size, first, gaps, strides = _geometry(shape, steps, itemsize, is_transposed)
+        zone = setup.red_zone
         is_sparse = gaps * itemsize > _MAX_POISONED_GAPS and device is cpu()
         self._has_poisoned_gaps = gaps > 0 and not is_sparse
         room = size + 2 * zone + 3 * MAX_ALIGNMENT
@@ -154,14 +167,15 @@ class Buffer:
         for part in self._red_zones() if is_sparse else (self._bytes,):
             part[...] = self._fill
         element = numpy_dtype(dtype.held_in)
-        self.poison = np.frombuffer(bytes([self._fill]) * itemsize, element)
-        strides: tuple[int, ...] | None = tuple([itemsize * each for each in view.strides])
-        strides = None if view.strides == contiguous_strides(shape) else strides
         self.held: Array = np.ndarray(shape, element, self._bytes, self._start + first, strides)
         if is_sparse:
             self.held[...] = self.poison[0]
         self.lowest_address, self.span = arena.address + start, size  # in bytes
         self.tensor = BareTensor(self.lowest_address + first, dtype.held_in, shape, device, strides)
+
+    @property
+    def poison(self) -> Array:
+        return np.frombuffer(bytes([self._fill]) * self.held.itemsize, self.held.dtype)
 
     def _red_zones(self) -> tuple[Array, Array]:
         return self._bytes[: self._start], self._bytes[self._stop :]
@@ -179,16 +193,16 @@ class Buffer:
             self.held[...] = content.reshape(self.held.shape)
 
     def _gap_write(self) -> str | None:
-        """Covers the elements with poison for a moment, so that only a changed gap differs."""
-        elements, span = (
-            self.held.view(f"u{self.held.itemsize}"),
-            self._bytes[self._start : self._stop],
-        )
-        kept, elements[...] = elements.copy(), self.poison.view(elements.dtype)[0]
+        """The gaps are intact if only elements differ from the poison. To find a changed gap, the
+        elements are covered with poison for a moment."""
+        bits = f"u{self.held.itemsize}"
+        span, poison = self._bytes[self._start : self._stop], self.poison.view(bits)[0]
+        elements = self.held.view(bits)[tuple([slice(None if n else 1) for n in self.held.strides])]
+        if np.count_nonzero(span.view(bits) != poison) == np.count_nonzero(elements != poison):
+            return None
+        kept, elements[...] = elements.copy(), poison
         changed = span != self._fill
         elements[...] = kept
-        if not changed.any():
-            return None
         address = self.lowest_address + int(changed.argmax())
         offset = (address - self.tensor.address) // elements.itemsize
         return f"at offset {offset:,}, in a gap between the elements of"

@@ -97,6 +97,7 @@ class CaseChecker:
         self._test = test
         self._expectation = expectation
         self._seconds = seconds
+        self._case = str(test.case)
         self._alignments = verifier.solver.weakest_alignments(test.case.values)
         self._accepted: dict[str, Array] = {}  # each output's first result that passed
         self._leftovers: Mapping[str, Array] = {}  # what outputs hold in place of poison
@@ -132,7 +133,7 @@ class CaseChecker:
                 alignment = max(self._alignments[each] for each in aliases)
                 add(name, tensor.dtype(types), scope[name].shape, alignment)
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
-        verifier.job.announce(f"on {case}, {setup}the kernel", self._seconds)
+        verifier.job.announce(f"on {self._case}, {setup}the kernel", self._seconds)
         tensors = {name: each.tensor for name, each in buffers.items()}
         try:
             call = verifier.subject.check(signature, scalars | tensors)
@@ -160,7 +161,7 @@ class CaseChecker:
         if gpu_memory:
             gpu_memory.download()
         verifier.job.announce(
-            f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS
+            f"after the kernel had run on {self._case}, verification", HOUSEKEEPING_SECONDS
         )
         return buffers
 
@@ -282,7 +283,7 @@ class CaseChecker:
                 buffers = self.launch(setup)
             except NoAddressSpaceError:
                 continue
-            is_repeat = number > 0 and str(setup) == str(setups[0])
+            is_repeat = number > 0 and setup._replace(poison=setups[0].poison) == setups[0]
             if message := self._find_error(buffers, setup, is_repeat):
                 layout = setup if setup.in_place else setup.layout_note
                 raise WrongResultError(f"on {case}, {layout}{message}")

@@ -20,10 +20,12 @@ from .data_kinds import (
 from .reference import Expectation, Reference, TestCase
 from .remedies import Remedy
 from .special_values import SpecialValues
+from .sum_lengths import count_terms, least_terms
 from .ties import Preference, follow_kernel
 from .tolerance import Tolerances, narrow_epsilon
 
 _CHUNK = 1 << 22
+_CACHED_CHUNK = 1 << 13  # the temporaries for this many elements stay in the CPU's cache
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
 _FEW_BYTES = 1 << 14  # copying these takes less time than a call of NumPy
 _SCALE_SAMPLES = 64
@@ -31,9 +33,9 @@ _MAX_REDRAWS = 24
 _MAX_INEXACT = 0.05  # no tolerance is suggested for an error above this share of the results
 
 
-def _chunks(size: int) -> Iterator[slice]:
+def _chunks(size: int, length: int = _CHUNK) -> Iterator[slice]:
     """Slices of a flat array, which keep the temporaries of a huge tensor small."""
-    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
+    return (slice(start, start + length) for start in range(0, size, length))
 
 
 def same_bits(first: Array, second: Array) -> bool:
@@ -115,6 +117,7 @@ class ResultComparer:
         self._configured = bounds_for(self.tolerance, self.name, self.dtype.is_float)
         self._preference: Preference | None = None
         self._summary: str | None = None  # for an error that only all elements together show
+        self._terms = least_terms(self.expectation, self.name)
         self._expect(self.expectation)
 
     def _expect(self, expectation: Expectation, kind: str | None = None) -> None:
@@ -122,20 +125,35 @@ class ResultComparer:
         test = self.test._replace(case=self.test.case._replace(data=kind)) if kind else self.test
         self.expectation, self._wanted = expectation, expectation.wanted[self.name].reshape(-1)
         self._allowance = Tolerances(
-            test, self.name, expectation, self._configured, self.reference.is_formula
+            test, self.name, expectation, self._configured, self.reference.is_formula, self._terms
         )
 
     def _differs(self, got: Array, wanted: Array, part: slice | Array) -> Array:
         compare = wrong_floats if self.dtype.is_float else _wrong_integers
         return compare(got[part], wanted[part], self._allowance[part])
 
+    def _doubtful_floats(self, got: Array, part: slice) -> Array:
+        """The indices outside the least tolerance. Often there are none, and then the sensitivity
+        is never measured."""
+        values, wanted = got[part].astype(np.float64), self._wanted[part]
+        is_near = np.abs(values - wanted) < self._allowance.at_least(part)
+        if (indices := np.flatnonzero(~is_near)).size:
+            values, wanted, kind = values[indices], wanted[indices], self.test.case.data
+            if kind in (NORMAL, SPECIAL) or has_special_values(kind):
+                indices = indices[(values != wanted) & ~(np.isnan(values) & np.isnan(wanted))]
+            else:  # a plain reference can overflow on such data where a careful kernel does not
+                indices = indices[np.isfinite(wanted)]
+        return np.asarray(indices + part.start)
+
     def _outside_tolerance(self, got: Array) -> Array:
-        kind, wrong = self.test.case.data, np.empty(got.size, bool)
-        for part in _chunks(got.size):
-            wrong[part] = self._differs(got, self._wanted, part)
-            if kind not in (NORMAL, SPECIAL) and not has_special_values(kind):
-                # A plain reference can overflow on such data where a careful kernel does not.
-                wrong[part] &= np.isfinite(self._wanted[part])
+        kind, wrong = self.test.case.data, np.zeros(got.size, bool)
+        for part in _chunks(got.size, _CACHED_CHUNK if self.dtype.is_float else _CHUNK):
+            if not self.dtype.is_float:
+                wrong[part] = self._differs(got, self._wanted, part)
+                if kind not in (NORMAL, SPECIAL) and not has_special_values(kind):
+                    wrong[part] &= np.isfinite(self._wanted[part])
+            elif (doubtful := self._doubtful_floats(got, part)).size:
+                wrong[doubtful] = self._differs(got, self._wanted, doubtful)
         return wrong
 
     def _with_usual_scale(self) -> Expectation:
@@ -153,7 +171,12 @@ class ResultComparer:
 
     def _wrong_elements(self, got: Array) -> Array:
         reference, test = self.reference, self.test
-        wrong = self._outside_tolerance(got)
+        if not (wrong := self._outside_tolerance(got)).any():
+            return wrong
+        if self.dtype.is_float:
+            self._terms = count_terms(reference, test, self.expectation, self.name)
+            self._expect(self.expectation)
+            wrong = self._outside_tolerance(got)
         if not wrong.any() or test.case.is_huge:
             return wrong
         if self.dtype.is_float and self.expectation.is_estimate:
@@ -200,11 +223,11 @@ class ResultComparer:
         """Each rounded factor that all elements share may add half an epsilon. A right kernel may
         round two, such as a norm and its reciprocal. An elementwise kernel without float scalars
         has only a constant to round."""
-        test, sensitivity = self.test, self.expectation.sensitivity.get(self.name)
-        if test.case.data != NORMAL or sensitivity is None:
+        test, sensitivities = self.test, self.expectation.sensitivity
+        if test.case.data != NORMAL or self.name not in sensitivities:
             return None
         part = bias.sample(got.size)
-        samples = got[part], self._wanted[part], sensitivity.reshape(-1)[part]
+        samples = got[part], self._wanted[part], lambda: sensitivities[self.name].reshape(-1)[part]
         epsilon = narrow_epsilon(test, self.dtype)
         if not (found := bias.find_bias(*samples, self.dtype, epsilon / 2)):
             inputs = self.expectation.given.values()

@@ -170,7 +170,7 @@ def draw(
     except (OverflowError, ValueError):
         problem = f"the range that `data` gives {name} contains no {dtype.name} value"
         raise ProjectError(f"on {case}, {problem}") from None
-    values = values if size == count else np.resize(values, size)
+    values = values[:size] if size <= count else np.resize(values, size)
     if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
         # Put the extremes last, to reveal a maximum or a minimum that skips the tail.
         values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)

@@ -39,7 +39,8 @@ class PooledBias:
                 continue
             got, wanted, sensitivity = np.hstack(self._samples.pop(name))
             with np.errstate(all="ignore"):
-                found = find_bias(got, wanted, sensitivity, dtype, narrow_epsilon(test, dtype))
+                epsilon = narrow_epsilon(test, dtype)
+                found = find_bias(got, wanted, sensitivity.view, dtype, epsilon)
                 error = np.nan_to_num(abs(got - wanted) / (1 + abs(wanted)), posinf=0).max()
             if found:
                 self._verifier.remedy = Remedy(tolerance={name: float(error)})

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,6 +33,7 @@ _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
 _MAYBE_A_JUMP = 2.0**18
 _FEW_ELEMENTS = 1 << 16
+_FACTORS = 65_521  # prime, so that no axis lines up with their period
 _REFILL_DRAW = 64  # past the draws that measure the sensitivity
 
 Arrays = Mapping[str, Array]  # by tensor
@@ -77,7 +79,37 @@ class Expectation(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for group in self[:3] for array in group.values())
+        """With the sensitivity, whether or not that has been measured yet."""
+        arrays = *self.given.values(), *self.wanted.values(), *self.wanted.values()
+        return sum(array.nbytes for array in arrays)
+
+
+class _OnDemand(Mapping[str, Array]):
+    """Sensitivities that are measured when one is first read, and then kept in `known`."""
+
+    def __init__(self, known: dict[str, Any], measure: Callable[[], Arrays]) -> None:
+        self._known, self._measure = known, measure
+
+    def __getitem__(self, name: str) -> Array:
+        if self._known[name] is None:
+            self._known.update(self._measure())
+        return np.asarray(self._known[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+
+@functools.lru_cache(maxsize=4)
+def _random_factors(size: float) -> Array:
+    """Each is from 0.5 to 1.5 times `size` away from 1. The second half repeats the first."""
+    steps = np.random.default_rng(1).uniform(-1, 1, _FACTORS)
+    return np.tile(1 + size * (steps + np.copysign(0.5, steps)), 2)
 
 
 def _checked_array(result: Any, label: str, name: str, test: TestCase) -> Array:
@@ -248,14 +280,14 @@ class Reference:
     ) -> Iterator[dict[str, Array]]:
         """Yields the results for inputs with random relative errors of about `size`. A formula's
         intermediate results get such errors too."""
-        rng = np.random.default_rng([test.case.seed, 1])
+        rng = random.Random(test.case.seed)
 
         def perturb(array: Array) -> Array:
-            steps = rng.uniform(-1, 1, array.shape)
-            steps += np.copysign(0.5, steps)
-            steps *= size
-            steps += 1
-            return np.asarray(array * steps)
+            factors = _random_factors(size)[rng.randrange(_FACTORS) :][:_FACTORS]
+            own = (
+                factors[: array.size] if array.size <= _FACTORS else np.resize(factors, array.size)
+            )
+            return np.asarray(array * own.reshape(array.shape))
 
         try:
             for _ in range(times):
@@ -263,12 +295,8 @@ class Reference:
         except BuildError:  # a reference that needs exact inputs gets no extra tolerance
             return
 
-    def _with_sensitivity(
-        self, test: TestCase, given: Arrays, wanted: Arrays, times: int
-    ) -> Expectation:
-        floats = [t.name for t in test.signature.written if t.dtype(test.types).is_float]
-        if test.case.is_huge or not floats:
-            return Expectation(given, wanted, {})
+    def _sensitivity(self, test: TestCase, expectation: Expectation, times: int) -> Arrays:
+        given, wanted, floats, _ = expectation
 
         def movement(runs: Iterable[Arrays], step: float) -> dict[str, Array]:
             largest = {name: np.zeros(wanted[name].shape) for name in floats}
@@ -293,7 +321,7 @@ class Reference:
             runs = filter(None, (self.traced(test, each, None) for each in redrawn))
             for name, distance in movement(runs, 1).items():
                 np.fmax(sensitivity[name], distance, out=sensitivity[name])
-        return Expectation(given, wanted, sensitivity, is_estimate=times == 1)
+        return sensitivity
 
     def _cache(self, test: TestCase, expectation: Expectation) -> None:
         """The variants of a flavor run nearly the same cases in order. When the cache is full it
@@ -313,13 +341,17 @@ class Reference:
         if (expectation := self._expectations.get(test.key())) is None:
             given = self.inputs(test)
             wanted = self.results(test, given)
-            self._cache(test, expectation := self._with_sensitivity(test, given, wanted, 1))
-        return expectation
+            floats = () if test.case.is_huge else (n for n in wanted if test.dtype(n).is_float)
+            unknown: Any = dict.fromkeys(floats)
+            self._cache(test, expectation := Expectation(given, wanted, unknown, bool(unknown)))
+        measure = functools.partial(self._sensitivity, test, expectation, 1)
+        known = cast(dict[str, Any], expectation.sensitivity)
+        return expectation._replace(sensitivity=_OnDemand(known, measure))
 
     def refine(self, test: TestCase, estimate: Expectation) -> Expectation:
         """Measures the sensitivity more exactly, for a result that failed under the estimate."""
         times = 4 if sum(array.size for array in estimate.given.values()) <= _FEW_ELEMENTS else 2
-        refined = self._with_sensitivity(test, estimate.given, estimate.wanted, times)
+        refined = Expectation(*estimate[:2], self._sensitivity(test, estimate, times))
         self._cache(test, refined)
         return refined
 

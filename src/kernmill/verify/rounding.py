@@ -15,8 +15,9 @@ import numpy as np
 from .data import Array, element_type
 from .data_kinds import NORMAL, TIED
 from .reference import Arrays, Expectation, Reference, TestCase
+from .sum_lengths import least_terms
 from .ties import ORDERING_FUNCTIONS, Preference
-from .tolerance import count_terms, narrow_epsilon, summing_epsilon
+from .tolerance import narrow_epsilon, summing_epsilon
 from .tracing import NarrowedTerms, Rounding, Trace, fits
 
 _MAX_FRUITLESS_RUNS = 16  # in a row. Each run lands on the kernel's side of a tie half the time.
@@ -59,7 +60,7 @@ class RoundingErrors:
             return plain  # its products have a float32 factor, which must keep its precision
         terms = element_type(narrowest)
         is_long = (
-            min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MIN_LONG_SUM
+            min(least_terms(self._expectation, self._name), np.unique(got).size) >= _MIN_LONG_SUM
         )
         if is_long and fits(got, terms).all() and self._adds_terms(terms):
             return plain

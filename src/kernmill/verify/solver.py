@@ -22,6 +22,8 @@ Move = tuple[float, str, int, float]  # a distance, a name, its place among that
 _MAX_STEPS = 40
 _MAX_COMBINED_BOUNDS = 8
 _MAX_PART_LENGTH = 500  # a longer subexpression is a cost model, and no limit or divisor
+_MAX_SHORT_LENGTH = 60  # up to this, an expression is evaluated faster than it is looked up
+_UNDEFINED = object()
 _INVALID = (KernmillError, OverflowError, TypeError)
 
 
@@ -63,7 +65,20 @@ def _is_boolean(node: ast.expr) -> bool:
     return isinstance(node, ast.Compare)
 
 
+@functools.lru_cache(maxsize=1 << 14, typed=True)
+def _evaluate_with(expression: Expression, *values: Any) -> Any:
+    pairs = zip(expression.names, values, strict=True)
+    try:
+        return expression({name: value for name, value in pairs if value is not _UNDEFINED})
+    except KernmillError:
+        return None
+
+
 def try_evaluate(expression: Expression, scope: Values) -> Any:
+    """None if it has no value. A search changes one name at a time, so a long expression often
+    gets values that it has had before."""
+    if len(expression.text) > _MAX_SHORT_LENGTH:
+        return _evaluate_with(expression, *[scope.get(n, _UNDEFINED) for n in expression.names])
     try:
         return expression(scope)
     except KernmillError:
@@ -130,7 +145,7 @@ class Solver:
         except _INVALID:
             return None
         counts = [math.prod(scope[t.name].shape) for t in self.signature.given(values).tensors]
-        return None if self._unmet(scope) or not all(counts) else sum(counts)
+        return None if self._unmet_by(values) or not all(counts) else sum(counts)
 
     def plan(self, scope: Values) -> Plan | str:
         own = VariantScope(self.variant.entry, scope, {})
@@ -181,6 +196,9 @@ class Solver:
     def _unmet(self, scope: Values) -> list[Expression]:
         return [each for each in self._conditions if not try_evaluate(each, scope)]
 
+    def _unmet_by(self, values: Values) -> list[Expression]:
+        return self._unmet(self.scope(values))
+
     def violations(self, values: Values, may_be_empty: bool = False) -> list[str]:
         """The reasons why the runtime would not send this call to the variant."""
         if (key := (may_be_empty, *values.items())) not in self._violations:
@@ -196,7 +214,7 @@ class Solver:
             scope = self.scope(values)
         except _INVALID as error:
             return [str(error)] * (len(self._conditions) + 3)
-        unmet = self._unmet(scope)
+        unmet = self._unmet_by(values)
         reasons = {each: _explain_violation(each, scope) for each in set(unmet)}
         violations = [reasons[each] for each in unmet]
         if not may_be_empty and (zeros := self.signature.given(values).zero_sizes(scope)):
@@ -308,7 +326,7 @@ class Solver:
     def _violated_conditions(self, values: Values, count: int) -> list[Expression] | None:
         """None if some of the call's `count` violations have another cause."""
         try:
-            unmet = self._unmet(self.scope(values))
+            unmet = self._unmet_by(values)
         except _INVALID:
             return None
         return unmet if len(unmet) == count else None
@@ -397,7 +415,7 @@ class Solver:
         conditions = [each for each in self._conditions if "aligned" in each.text]
         for name in (tensor.name for tensor in self.signature.given(values).tensors):
             weakest[name] = self.dtypes[name].size
-            while True:
+            while conditions:
                 scope[name] = scope[name]._replace(alignment=weakest[name])
                 is_met = all(try_evaluate(each, scope) for each in conditions)
                 if is_met or weakest[name] == MAX_ALIGNMENT:

@@ -1,5 +1,6 @@
 """Computes how far each float of a correct kernel may lie from the reference's."""
 
+import functools
 import math
 from typing import Any
 
@@ -53,13 +54,6 @@ def narrow_epsilon(test: TestCase, dtype: DType) -> float:
     return min(_largest_epsilon(test, dtype), DTYPES["bfloat16"].epsilon)
 
 
-def count_terms(expectation: Expectation, name: str) -> int:
-    """Estimates the length of the longest sum."""
-    outputs = max(expectation.wanted[name].size, 1)
-    inputs = expectation.given.values()
-    return max((max(array.size // outputs, *array.shape, 1) for array in inputs), default=1)
-
-
 def _relative_error(test: TestCase, dtype: DType, terms: int, summing: float) -> float:
     """The relative error that correct arithmetic may make, in any order of summation."""
     storing = narrow_epsilon(test, dtype) if dtype.size < _FLOAT32.size else summing
@@ -94,31 +88,38 @@ class Tolerances:
         expectation: Expectation,
         configured: Bounds | None,
         is_formula: bool,
+        terms: int,
     ) -> None:
+        """`terms` is the length of the longest sum."""
         self._wanted = wanted = expectation.wanted[name].reshape(-1)
-        self._sensitivity = expectation.sensitivity.get(name)
+        self._name, self._sensitivities = name, expectation.sensitivity
         self._configured = configured
         self._dtype = dtype = test.dtype(name)
         kind = test.case.data
         self._replaces_default = kind == kinds.NORMAL or not dtype.is_float
         if not dtype.is_float:
             return
-        terms, summing = count_terms(expectation, name), summing_epsilon(test, dtype, is_formula)
+        summing = summing_epsilon(test, dtype, is_formula)
         self._relative_error = _relative_error(test, dtype, terms, summing)
         is_narrow_sum = kind == kinds.POSITIVE and dtype.size < _FLOAT32.size
         if kind not in (kinds.NORMAL, kinds.SPARSE, kinds.OFFSET) and not is_narrow_sum:
             self._relative_error *= _EXTREME_DATA_FACTOR
         if kind in _REPEATING_KINDS:
             self._relative_error += summing * terms / 2
-        self._floor = _typical(wanted if self._sensitivity is None else self._sensitivity)
+        # A config's atol and rtol are meant for values near 1, so they are scaled here too.
+        self._relative_error += sum((configured or {}).values())
         # The error of a formula like 2 * sigmoid(2 * x) - 1 does not shrink with its result.
-        if not self._is_purely_relative(test, expectation):
-            self._floor = max(self._floor, self._least_floor(test, expectation))
+        is_relative = self._is_purely_relative(test, expectation)
+        self._least_floor = 0 if is_relative else self._find_least_floor(test, expectation)
         self._is_integral = (
             kind == kinds.SIGNS and not configured and bool((wanted == np.rint(wanted)).all())
         )
 
-    def _least_floor(self, test: TestCase, expectation: Expectation) -> float:
+    @functools.cached_property
+    def _floor(self) -> float:
+        return max(_typical(self._sensitivities.get(self._name, self._wanted)), self._least_floor)
+
+    def _find_least_floor(self, test: TestCase, expectation: Expectation) -> float:
         """Usually 1. Tied values have an ordinary size, so results that are all small on many of
         them, as in the softmax of a long row, are small by design."""
         has_many = any(array.size >= kinds.LONG_AXIS for array in expectation.given.values())
@@ -140,6 +141,21 @@ class Tolerances:
             test.case.data == kinds.SPARSE and not self._configured
         )
 
+    def _allowed(self, size: Array, scale: Array) -> Array:
+        dtype = self._dtype
+        underflow = max(dtype.smallest, _FLOAT32_LEAST_NORMAL)  # GPUs may flush subnormals
+        allowed = np.asarray(self._relative_error * scale + dtype.epsilon / 2 * size + underflow)
+        if self._is_integral:  # no sum of integers that the dtype holds needs any rounding
+            return np.where(size <= 2 / dtype.epsilon, np.minimum(allowed, _INTEGER_ERROR), allowed)
+        return allowed
+
+    def at_least(self, part: slice) -> Array:
+        """A lower bound on the tolerances of finite floats, which needs no sensitivity."""
+        if self._configured and self._replaces_default:
+            return self[part]
+        size = np.abs(self._wanted[part])
+        return self._allowed(size, size + self._least_floor if self._least_floor else size)
+
     def __getitem__(self, part: Any) -> Array:
         """The tolerances for a slice of the flattened tensor, or for some of its indices."""
         wanted, dtype = self._wanted[part], self._dtype
@@ -149,12 +165,6 @@ class Tolerances:
         if self._configured and self._replaces_default:
             return np.asarray(self._configured["atol"] + self._configured["rtol"] * size)
         scale = size + self._floor
-        if self._sensitivity is not None:
-            scale += np.minimum(self._sensitivity.reshape(-1)[part], _MAX_CONDITION * scale)
-        # A config's atol and rtol are meant for values near 1, so they are scaled here too.
-        rate = self._relative_error + sum((self._configured or {}).values())
-        underflow = max(dtype.smallest, _FLOAT32_LEAST_NORMAL)  # GPUs may flush subnormals
-        allowed = np.asarray(rate * scale + dtype.epsilon / 2 * size + underflow)
-        if self._is_integral:  # no sum of integers that the dtype holds needs any rounding
-            return np.where(size <= 2 / dtype.epsilon, np.minimum(allowed, _INTEGER_ERROR), allowed)
-        return allowed
+        if (sensitivity := self._sensitivities.get(self._name)) is not None:
+            scale += np.minimum(sensitivity.reshape(-1)[part], _MAX_CONDITION * scale)
+        return self._allowed(size, scale)

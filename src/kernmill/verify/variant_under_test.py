@@ -1,5 +1,7 @@
 """Calls one variant through the runtime, so that verification tests the code that ships."""
 
+import functools
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +10,14 @@ from kernmill_runtime.binaries import Folder
 from kernmill_runtime.call import Call, Resolver
 from kernmill_runtime.catalog import Catalog
 from kernmill_runtime.debug import debug_level
+from kernmill_runtime.layouts import layouts_to_try
 from kernmill_runtime.monitoring import CallMonitor
 from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import LoadedVariant
 
 from ..errors import ProjectError
-from .action import VerifyKey
+from .action import Verification, VerifyKey
 
 
 def load_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> LoadedVariant:
@@ -24,14 +27,28 @@ def load_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") ->
     return LoadedVariant(entry, Folder(folder))
 
 
+@functools.lru_cache(maxsize=16)
+def _parse_signature(text: str) -> Signature:
+    return Signature.from_json(json.loads(text))
+
+
+def load_signature(verification: Verification) -> Signature:
+    """One object for all variants of a kernel, so that they can share what follows from it."""
+    return _parse_signature(json.dumps(verification.signature))
+
+
+_layouts_to_try = functools.lru_cache(maxsize=4096)(layouts_to_try)
+
+
 class VariantUnderTest:
     def __init__(self, key: VerifyKey, binary_path: str) -> None:
         is_loaded_here = binary_path.endswith(".so") and not key.machine.stand_in
         if is_loaded_here and (cause := explain_noexec(binary_path)):
             raise ProjectError(cause)  # a ProjectError is not recorded against the variant
-        self.signature = Signature.from_json(key.verification.signature)
+        self.signature = load_signature(key.verification)
         self.variant = load_variant(key.verification.launch, binary_path, key.verification.binary)
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))
+        self._resolver.layouts_to_try = functools.partial(_layouts_to_try, self.signature)
         self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
 
     def keywords(self, narrowed: Signature) -> dict[str, Any]:

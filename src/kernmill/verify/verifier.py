@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,7 +17,6 @@ from kernmill_runtime import hip
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import Gpu, gpu
 from kernmill_runtime.device import Device
-from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
 from ..cache.serialization import dumps, from_json
@@ -53,7 +53,7 @@ from .remedies import Remedy, describe_keys
 from .scalar_checks import ScalarChecker
 from .solver import Solver
 from .special_values import is_defined_on_nan
-from .variant_under_test import VariantUnderTest, load_variant
+from .variant_under_test import VariantUnderTest, load_signature, load_variant
 from .view_cases import BROADCAST, CaseViews, view_cases
 from .views import ViewSolver
 
@@ -65,7 +65,7 @@ _MAX_REMEDIES = 12
 
 def open_solver(verification: Verification, is_contiguous: bool = False) -> Solver:
     """With `is_contiguous`, it accepts only the calls that need no view."""
-    signature = Signature.from_json(verification.signature).given(verification.launch["options"])
+    signature = load_signature(verification).given(verification.launch["options"])
     takes_views = any(each.is_strided or each.has_leading_axes for each in signature.tensors)
     kind = ViewSolver if takes_views and not is_contiguous else Solver
     guards = [*verification.launch["guards"], *item_limit(signature, verification.shapes)]
@@ -73,7 +73,7 @@ def open_solver(verification: Verification, is_contiguous: bool = False) -> Solv
     return kind(signature, variant, verification.shapes)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=2)
 def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
     """Takes a Verification as JSON, since the cache needs a hashable key."""
     settings = from_json(Verification, json.loads(encoded))
@@ -150,14 +150,17 @@ class Verifier:
             self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
         self._needs_positive_data = False  # whether normal data has given NaN
-        self.growth = GrowthCheck(self)
-        self.scalars = ScalarChecker(self.reference, self.count_steps, self.kind == "stand-in")
+        # Without cycles, its many cached objects are freed at once, and never scanned as garbage.
+        this = weakref.proxy(self)
+        self.growth = GrowthCheck(this)
+        count_steps = functools.partial(Verifier.count_steps, this)
+        self.scalars = ScalarChecker(self.reference, count_steps, self.kind == "stand-in")
         self.has_run_out_of_time = False  # in a call with large offsets
         self.remedy: Remedy | None = None  # for the latest wrong result
         self.constant_outputs: set[str] = set()  # those with one value on random data
         self.moved_outputs: set[str] = set()  # those of them that other inputs changed
         self._last_run: LastRun | None = None
-        self._pooled = PooledBias(self)
+        self._pooled = PooledBias(this)
 
     def close(self) -> None:
         if isinstance(self.device, Emulator):

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from .buffers import RunSetup
 from .cases import Case
 from .data_kinds import NORMAL
 from .solver import Values
-from .views import CallRules, ViewSolver
+from .views import CallRules, ViewFinder, ViewSolver
 
 # The values of `Case.views`.
 EVERY_VIEW, BROADCAST = "every", "broadcast"
@@ -41,6 +41,20 @@ _EVERY_CHANGE = (
 _PLAIN_EVERY = 3  # one run in this many is contiguous, or as near to that as the guards allow
 _LEADING_LENGTHS = (30, 12, 6)  # each splits into axes that are longer than 1
 _LONG_ENOUGH = 17  # for a vector loop and its tail
+_MAX_KEPT_LAYOUTS = 4096
+_layouts: dict[Hashable, CallRules] = {}
+
+
+def _random_layout(finder: ViewFinder, seed: int) -> CallRules:
+    """It is kept, since a worker's next variant most likely has this case and these guards."""
+    if (rules := _layouts.get(key := (seed, finder.state()))) is None:
+        if len(_layouts) >= _MAX_KEPT_LAYOUTS:
+            _layouts.clear()
+        rng = random.Random(seed)
+        is_single = all(axes == (1,) for axes in finder.plainest.leading.values())
+        count = seed % (MAX_LEADING_AXES + 1) if is_single else rng.choice((1, 2, 3, 3))
+        rules = _layouts[key] = finder.varied(rng, count, **_RANDOM_CHANGES)
+    return rules
 
 
 class CaseViews:
@@ -61,21 +75,20 @@ class CaseViews:
 
     @functools.cached_property
     def _varied(self) -> CallRules:
-        case, finder, rng = self._case, self._finder, random.Random(self._case.number)
+        case, finder = self._case, self._finder
         if case.views == BROADCAST:
+            rng = random.Random(case.number)
             generated = [name for name, rule in self._settings.data.items() if "generator" in rule]
             generated += self._solver.signature.arguments if ALL_INPUTS in generated else ()
             padded = finder.varied(rng, MAX_LEADING_AXES, padded=case.view_turn % 2)
             return self._usable(finder.broadcast(padded, case.view_turn, generated))
         if case.is_huge or case.views == EVERY_VIEW:
             return self._plain
-        is_single = all(axes == (1,) for axes in self._plain.leading.values())
-        count = case.number % (MAX_LEADING_AXES + 1) if is_single else rng.choice((1, 2, 3, 3))
-        return self._usable(finder.varied(rng, count, **_RANDOM_CHANGES))
+        return self._usable(_random_layout(finder, case.number))
 
     def _usable(self, rules: CallRules) -> CallRules:
         """A launch's geometry may have no value for some strides, which refuses them too."""
-        if rules.tensors == self._plain.tensors:
+        if rules.tensors == self._plain.tensors or not self._solver.launch_reads_strides:
             return rules
         scope = self._solver.scope(self._case.values) | self._finder.seen_layouts(rules)
         return self._plain if isinstance(self._solver.plan(scope), str) else rules

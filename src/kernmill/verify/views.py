@@ -6,7 +6,8 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import MAX_LEADING_AXES, Expression, parse
@@ -26,6 +27,7 @@ _MAX_REPAIRS = 2  # of one condition, which meeting another may break again
 _MAX_FAILED_SEARCHES = 2
 _MAX_TERM_LENGTH = 40  # characters of a limit or a divisor in a condition on strides
 _MAX_SOLUTIONS = 4
+_STRIDE = re.compile(r"(stride|leading_size|leading_stride)\(\w+, -?\d+\)")
 _MAX_FITTED_STRIDE = 1 << 24
 _FAR_OFFSET = 2**32 + 2**20  # in elements; past what signed and unsigned 32-bit offsets hold
 
@@ -65,16 +67,11 @@ class StrideConditions:
             if (names := {read.tensor for read in layout_reads([each.text], signature)})
         }
         self.others = [each for each in conditions if each not in self.tensors_of]
+        self.names = sorted({name for each in self.tensors_of for name in each.names})
         self._linked: dict[str, set[str]] = {}
         self.failures = collections.Counter[tuple[Any, ...]]()  # of searches for a view
         # The rules and the number of leading axes of the views that were found last.
         self.solutions: list[tuple[Mapping[str, TensorRules], int]] = []
-
-    def need_a_view(self, scope: Values) -> bool:
-        """Whether only its strides keep a call from being accepted."""
-        if not self.tensors_of or not all(try_evaluate(each, scope) for each in self.others):
-            return False
-        return not all(try_evaluate(each, scope) for each in self.tensors_of)
 
     def linked(self, name: str) -> set[str]:
         """The tensors whose strides share a condition with this one's, directly or not."""
@@ -113,6 +110,13 @@ class ViewFinder:
         for name, alignment in alignments.items():
             self._scope[name] = self._scope[name]._replace(alignment=alignment)
 
+    def state(self) -> Hashable:
+        """All that its layouts depend on. It is the same for many variants of a kernel."""
+        conditions, plain = self._conditions, self.plainest
+        values = [self._scope.get(name) for name in (*conditions.names, *self._tensors)]
+        rules = *plain.leading.values(), *plain.tensors.values()
+        return self._signature, *conditions.tensors_of, *values, *rules
+
     def _array(self, name: str, rules: CallRules) -> StridedArray:
         key = name, rules.tensors[name], *rules.leading.values()
         if (array := self._arrays.get(key)) is None:
@@ -124,6 +128,8 @@ class ViewFinder:
 
     def arrays(self, rules: CallRules) -> tuple[StridedArray, ...]:
         """Leaves out the arrays that have their tensors' own shapes and are contiguous."""
+        if rules == self._dense:
+            return ()
         every = ((self._array(n, rules), self._array(n, self._dense)) for n in self._tensors)
         return tuple(array for array, dense in every if array != dense)
 
@@ -384,8 +390,18 @@ class ViewSolver(Solver):
     ) -> None:
         super().__init__(signature, variant, shapes)
         self._strides = StrideConditions(signature, self._conditions, variant.texts())
-        self._fitted: dict[frozenset[Any], dict[str, Any]] = {}
+        self._fitted: dict[frozenset[Any], tuple[dict[str, Any], list[Expression]]] = {}
         self._finders: dict[frozenset[Any], ViewFinder] = {}
+
+    @functools.cached_property
+    def launch_reads_strides(self) -> bool:
+        """Whether a plan computes anything from strides. Passing one as it is cannot fail."""
+        entry = self.variant.entry
+        parameters = (each for launch in entry["launches"] for each in launch["parameters"])
+        passed = [text for text, kind in parameters if kind == "int64" and _STRIDE.fullmatch(text)]
+        texts = collections.Counter(self.variant.texts())
+        texts -= collections.Counter([*entry["guards"], *passed])
+        return any(layout_reads([text], self.signature) for text in texts)
 
     def _finder(self, values: Values) -> ViewFinder:
         if (key := frozenset(values.items())) not in self._finders:
@@ -393,14 +409,24 @@ class ViewSolver(Solver):
             self._finders[key] = ViewFinder(signature, super().scope(values), self._strides)
         return self._finders[key]
 
+    def _fit(self, values: Values) -> tuple[dict[str, Any], list[Expression]]:
+        """The layouts that differ from contiguous ones, and the conditions that remain unmet."""
+        if (key := frozenset(values.items())) not in self._fitted:
+            scope, layouts = super().scope(values), {}
+            unmet = self._unmet(scope)
+            if unmet and unmet[0] in self._strides.tensors_of:  # only its strides are refused
+                finder = self._finder(values)
+                layouts = finder.seen_layouts(finder.plainest)
+            self._fitted[key] = layouts, self._unmet(scope | layouts) if layouts else unmet
+        return self._fitted[key]
+
     def scope(self, values: Values) -> Values:
         scope = super().scope(values)
-        if (key := frozenset(values.items())) not in self._fitted:
-            self._fitted[key] = {}
-            if self._strides.need_a_view(scope):
-                finder = self._finder(values)
-                self._fitted[key] = finder.seen_layouts(finder.plainest)
-        return scope | self._fitted[key]
+        scope.update(self._fit(values)[0])
+        return scope
+
+    def _unmet_by(self, values: Values) -> list[Expression]:
+        return self._fit(values)[1]
 
     def _meets_any(self, conditions: Collection[Expression], values: Values) -> bool:
         """Looks for a view only if a condition reads strides."""
