@@ -40,12 +40,13 @@ class Processes:
         """Starts Python. Returns the process and its log."""
         log = self.folder / f"{name}.log"
         with log.open("w") as file:
+            defaults: dict[str, Any] = {"stdout": file, "stderr": file, "cwd": self.folder}
             process = subprocess.Popen(
                 [sys.executable, *map(str, words)],
                 env={name: text for name, text in {**os.environ, **variables}.items() if text},
                 text=True,
                 start_new_session=True,
-                **{"stdout": file, "stderr": file, "cwd": self.folder} | options,
+                **defaults | options,
             )
         self._started.append(process)
         return process, log

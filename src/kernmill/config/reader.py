@@ -72,7 +72,7 @@ def _read_positive(node: YamlNode, or_zero: bool = False) -> float:
 def _read_bounds(node: YamlNode, may_be_scratch: bool = False) -> Bounds:
     """A scratch buffer has an infinite atol, and is not compared at all."""
     given = Fields(node, keys.TOLERANCE)
-    if may_be_scratch and given.read("atol", YamlNode.number, 0) == float("inf"):
+    if may_be_scratch and given.read("atol", YamlNode.number, 0.0) == float("inf"):
         return {"rtol": 0.0, "atol": float("inf")}
     if not node.mapping():
         raise node.error(f"give {node.label} an rtol or an atol, or leave it out")
