@@ -3,6 +3,7 @@
 import importlib.util
 import re
 
+import numpy as np
 import pytest
 
 from kernmill.errors import BuildError
@@ -73,6 +74,22 @@ def test_autograd_checks_a_backward_kernel(gradient):
     assert "elements of dx are wrong" in gradient.fail()
     gradient.write("configs/grad.yaml", CONFIG % "grad.py:f")
     assert "arrays: torch" in gradient.fail()
+
+
+@pytest.mark.slow
+@needs_torch
+def test_a_divisor_of_zero_is_refused_where_numpy_would_refuse_it():
+    from kernmill.verify.torch_arrays import Float64Mode, call_with_tensors
+
+    def call(scale):
+        arguments = {"x": np.ones(2), "scale": scale}
+        return call_with_tensors(lambda x, scale: x.float() / scale, arguments, Float64Mode())
+
+    with np.errstate(divide="raise"):
+        assert call(3).tolist() == [1 / 3, 1 / 3]
+        with pytest.raises(ZeroDivisionError):
+            call(0)
+    assert np.isinf(call(0)).all()
 
 
 @pytest.mark.slow

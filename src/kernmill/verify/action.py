@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
 from ..model.artifact import LaunchEntry
+from ..model.project import TORCH
 from ..model.source import SourceFacts
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Tolerance, Workload
 from .openmp import OPENMP_ENVIRONMENT
@@ -129,6 +130,8 @@ def verify_action(
     key: VerifyKey, local_paths: VerifyPaths, environment: Mapping[str, str] | None = None
 ) -> VerifyAction:
     variables = {**(environment or {}), **(OPENMP_ENVIRONMENT if key.verification.openmp else {})}
+    if TORCH in key.verification.reference[2:]:  # the build already keeps every core busy
+        variables = {"OMP_NUM_THREADS": "1"} | variables
     if local_paths.gpu is not None:
         variables |= ON_GPU
     action = Action(verify, key, local_paths, (), variables, "verification", runs_kernels=True)

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import linecache
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from kernmill_runtime.expressions import Layout
 
 from ..errors import BuildError, ProjectError, suggestion
 from ..execute.tracking.modules import ProjectCode
+from ..util.machine import cores
 from .lists import with_lists
 from .tracing import Trace
 
@@ -128,7 +130,7 @@ class TorchReference(ProjectFunction):
 
     def _load(self) -> Any:
         try:
-            importlib.import_module("torch")
+            torch = importlib.import_module("torch")
         except (ImportError, OSError) as error:
             raise BuildError(
                 f"`arrays: torch` needs torch, which this Python cannot import ({error}); "
@@ -136,6 +138,9 @@ class TorchReference(ProjectFunction):
             ) from None
         from .torch_arrays import default_dtype
 
+        # The import may have lowered the thread count of an OpenMP that timed kernels share.
+        chosen = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+        torch.set_num_threads(max(int(chosen), 1) if chosen.isdecimal() else cores())
         with default_dtype():  # for the tables that the file makes
             return super()._load()
 

@@ -18,6 +18,7 @@ from kernmill_runtime.arrays import numpy_dtype
 from .data import Array
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_DIVISORS = {"div": 1, "floor_divide": 1, "reciprocal": 0, "rsqrt": 0, "log": 0}  # by position
 _BITS = {1: "uint8", 2: "int16"}  # for the floats that NumPy has only from ml_dtypes
 
 
@@ -39,10 +40,19 @@ def to_array(tensor: Any) -> Array:
     return np.asarray(tensor.numpy(force=True))
 
 
+def _divides_by_zero(operation: Any, arguments: Any) -> bool:
+    place = _DIVISORS.get(operation.overloadpacket.__name__.removesuffix("_"))
+    return place is not None and not torch.as_tensor(arguments[place]).all()
+
+
 class Float64Mode(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     """Runs in float64 each operation that would run in float32, also those of autograd."""
 
     widens = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._refuses_zero = np.geterr()["divide"] == "raise"  # as a NumPy reference would
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -59,6 +69,8 @@ class Float64Mode(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
+        if self._refuses_zero and _divides_by_zero(operation, arguments):
+            raise ZeroDivisionError("it divides by zero")
         if not self.widens:
             return self.run(operation, arguments, keywords)
         if operation is torch.ops.aten.view.dtype:  # code that reads a float's bits means float32
