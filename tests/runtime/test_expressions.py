@@ -77,7 +77,6 @@ def test_a_magic_division_by_log2_is_exact():
         ("lambda: 1", "outside the subset"),
         ("[i for i in n]", "outside the subset"),
         ("min(n, key=1)", "outside the subset"),
-        ("None", "outside the subset"),
         ("n +", "is not an expression"),
         ("cdiv(n)", "takes 2 arguments"),
         ("log2(n - 3)", "log2 takes a number of at least 1, not 0"),

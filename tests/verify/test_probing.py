@@ -238,3 +238,23 @@ def test_a_result_that_time_has_cut_short_has_a_note_and_is_not_cached(project):
     project.edit("configs/spins.yaml", "reference:", "requires: s <= 1000\nreference:")
     assert "would take too long" not in project.run()
     assert "verified now" not in project.run()
+
+
+@needs_triton
+@pytest.mark.slow
+def test_a_loop_in_one_program_is_not_interpreted_up_to_a_far_threshold(project):
+    text = """
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def double(x, out, n, BLOCK: tl.constexpr):
+            for start in range(0, n, BLOCK):
+                lanes = start + tl.arange(0, BLOCK)
+                if n != 3000000:
+                    tl.store(out + lanes, 2 * tl.load(x + lanes, lanes < n), lanes < n)
+        """
+    keys = "targets: sm_90\ntunables: {BLOCK: 32}\ngrid: [1]\n"
+    project.kernel(text=text, source="block.py", keys=keys)
+    assert "would take too long to cross" in project.run(env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "verified now" not in project.run(env={"CUDA_VISIBLE_DEVICES": ""})

@@ -54,6 +54,7 @@ class GpuEmulator(Device):
     """A stand-in that checks each access of a kernel against the tensors of its call."""
 
     tensors: Sequence[Extent] = ()
+    steps: int | None = None  # the loads and stores of all launches so far, if it counts them
 
     def unreached_lines(self) -> list[str]:
         """The "file:line" of each statement that has not run so far, if it records them."""

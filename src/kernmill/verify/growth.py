@@ -8,6 +8,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
+from ..backends.emulation import GpuEmulator
 from ..errors import BuildError
 from .cases import Case
 from .data_kinds import NORMAL
@@ -20,6 +21,8 @@ _ALWAYS_RUN = 3  # a probe may be this many times as long as any other case
 _MAX_STEPS = 1 << 30  # of a probe whose work is quadratic
 _MAX_COUNTED_STEPS = 1 << 27
 _QUADRATIC_GROWTH = 1.3  # of the steps for each element, at twice the length
+# An interpreter's loads and stores in all far probes together, and with `cases=full`.
+_MAX_INTERPRETED, _MAX_INTERPRETED_IF_FULL = 1 << 14, 1 << 17
 _MAX_SECONDS = 5.0  # of CPU time
 _NOISE_SECONDS = 0.1
 _QUADRATIC_SLOWDOWN = 1.8  # for each element, at four times the length
@@ -32,6 +35,9 @@ class GrowthCheck:
         self._longest: dict[str, int] = {}
         self._quadratic_steps: dict[str, int] = {}  # those of the base, or 0 if they are linear
         self._times: dict[tuple[str, int], float] = {}
+        self._interpreted: dict[tuple[str, int], int] = {}
+        is_full = verifier.settings.memory
+        self._interpreted_left: float = _MAX_INTERPRETED_IF_FULL if is_full else _MAX_INTERPRETED
         self._left_out: dict[str, int] = {}  # for each size, the least length
         self.has_used_time = False  # whether it left out a case by time, and not by steps
 
@@ -54,10 +60,34 @@ class GrowthCheck:
             self._quadratic_steps[name] = self._steps_if_quadratic(name)
         return self._quadratic_steps[name] * ratio**2 > _MAX_STEPS
 
+    def _interpreted_so_far(self) -> int | None:
+        device = self._verifier.device
+        return device.steps if isinstance(device, GpuEmulator) else None
+
+    def _interpreted_steps(self, name: str, factor: int) -> int:
+        if (name, factor) not in self._interpreted:
+            before = self._interpreted_so_far() or 0
+            if case := self._lengthened(name, factor):
+                with contextlib.suppress(BuildError):  # the probe that is waiting will report it
+                    self._verifier.run_unchecked(case)
+            self._interpreted[name, factor] = (self._interpreted_so_far() or 0) - before
+        return self._interpreted[name, factor]
+
+    def _steps_to_interpret(self, name: str, ratio: float) -> float:
+        """The allowance for thresholds counts programs, and misses a loop inside each of them."""
+        if self._interpreted_so_far() is None:
+            return 0
+        steps = self._interpreted_steps(name, 1)
+        matters = steps * ratio <= self._interpreted_left < steps * ratio**2
+        is_quadratic = matters and self._interpreted_steps(name, 2) > 2 * _QUADRATIC_GROWTH * steps
+        return steps * ratio ** (2 if is_quadratic else 1)
+
     def _time(self, case: Case) -> float:
         started = time.process_time()
         with contextlib.suppress(BuildError):  # the probe that is waiting will report it
-            self._verifier.run_unchecked(case, with_reference=True)
+            self._verifier.run_reference(case)
+            if self._interpreted_so_far() is None:  # else its steps limit the kernel
+                self._verifier.run_unchecked(case)
         return time.process_time() - started
 
     def _seconds(self, name: str, factor: int) -> float:
@@ -86,6 +116,9 @@ class GrowthCheck:
         ratio = length / self._bases[name].values[name]
         if self._has_too_many_steps(name, ratio):
             return True
+        if (steps := self._steps_to_interpret(name, ratio)) > self._interpreted_left:
+            return True
+        self._interpreted_left -= steps
         takes_too_long = self._takes_too_long(name, ratio)
         self.has_used_time |= takes_too_long
         return takes_too_long

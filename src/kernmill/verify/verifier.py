@@ -296,12 +296,15 @@ class Verifier:
             steps += self.traced_kernel.run(case._replace(runs_once=True), limit).steps
         return steps
 
-    def run_unchecked(self, case: Case, with_reference: bool = False) -> None:
+    def run_reference(self, case: Case) -> None:
+        test = self._test_case(case)
+        self.job.announce(f"on {case}, the reference", HOUSEKEEPING_SECONDS)
+        self.reference.results(test, self.reference.inputs(test))
+
+    def run_unchecked(self, case: Case) -> None:
         test = self._test_case(case)
         self.job.announce(f"on {case}, the reference", HOUSEKEEPING_SECONDS)
         inputs = Expectation(self.reference.inputs(test), {}, {})
-        if with_reference:
-            self.reference.results(test, inputs.given)
         checker = CaseChecker(self, test, inputs, self.settings.timeout)
         one_for_each_layout = {each.arrays: each for each in setups_for(test, self.kind)[::-1]}
         for setup in one_for_each_layout.values():

@@ -125,6 +125,7 @@ def run_programs(
 
 class TritonInterpreter(GpuEmulator):
     name = "Triton's interpreter"
+    steps: int = 0
 
     def __init__(self, settings: InterpreterSettings, source: str, needs: frozenset[str]) -> None:
         self.provides = needs
@@ -188,5 +189,6 @@ class TritonInterpreter(GpuEmulator):
                     run_programs(lambda: function(**given, **fixed), grid, self.tensors)
             except Exception as error:
                 raise self._explain(error, grid) from None
+            self.steps += _builder.memory.steps
 
         return run
