@@ -53,6 +53,21 @@ class Layer(torch.nn.Module, abc.ABC):
     pass
 
 
+torch.library.define("script::double", "(Tensor x) -> Tensor")  # twice would be an error
+LIBRARY = torch.library.Library("script_only", "DEF")
+LIBRARY.define("halve(Tensor x) -> Tensor")
+
+
+@torch.library.custom_op("script::triple", mutates_args=())
+def triple(x: torch.Tensor) -> torch.Tensor:
+    return 3 * x
+
+
+@triple.register_fake
+def _(x):
+    return x
+
+
 apply = Double.apply
 torch.manual_seed(0)
 if torch.cuda.is_available():
@@ -84,7 +99,7 @@ def test_a_script_imports(project, site, has_torch):
     if not has_torch:
         (site / "sitecustomize.py").write_text(HIDE_TORCH)
     project.triton_kernel(text=SCRIPT)
-    project.run(cold=True)
+    project.run("-n", "1", cold=True)
     assert {row["evidence"] for row in project.report()} == {"interpreted"}
 
 
@@ -124,6 +139,7 @@ def test_a_package_is_imported_again_for_another_target(project, site):
         "FACTOR = tl.constexpr(2 if asks.ARCH == own == {{ target.name[3:] }} else 3)\n"
     )
     project.triton_kernel(text=text, source="block.py.j2", targets="[sm_80, sm_89, sm_90]")
+    project.edit("kernels/double/reference.py", "def ", "import asks\n\n\ndef ")
     project.run("-n", "1", cold=True)
     assert {row["evidence"] for row in project.report()} == {"interpreted"}
     for row in project.report():

@@ -42,7 +42,7 @@ def test_they_are_verified_without_a_gpu(project, package):
         text = (EXAMPLE / f"configs/{name}.yaml").read_text()
         text += f"    {FEWER[name]}\n"
         project.write(f"configs/{name}.yaml", text)
-    project.run(env=NO_GPU)
+    project.run("-n", "1", env=NO_GPU)  # each further worker would import the package again
     rows = project.report()
     assert {row["kernel"] for row in rows} == {*KERNELS[package]}
     assert {(row["status"], row["evidence"]) for row in rows} == {("ok", "interpreted")}

@@ -28,7 +28,7 @@ from ...execute.tracking import modules
 from ...execute.tracking.installed import is_installed
 from ...model.targets import Target, find_target
 from .device import TORCH_FUNCTIONS, TORCH_VERSIONS, WITHOUT_A_GPU, Driver
-from .top_level import guard_statements, needs_gpu, skip_statement, skipped_names
+from .top_level import guard_statements, loading_module, needs_gpu, skip_statement, skipped_names
 from .torch_stand_in import STAND_IN, StandIn, is_caused_by_stand_in, stand_in_module
 
 # These keep no answer that depends on the target, so one import of them serves every target.
@@ -90,6 +90,15 @@ def _patch_torch(torch: Any) -> None:
         initialize()
 
     torch.cuda._lazy_init = initialize_or_skip
+    construct = torch.library.Library.__init__
+
+    def construct_and_note(library: Any, *arguments: Any, **options: Any) -> None:
+        construct(library, *arguments, **options)
+        if _running and not is_installed(str(loading_module().get("__file__"))):
+            _running[-1].op_libraries.append(library)
+
+    if not isinstance(torch, StandIn):
+        torch.library.Library.__init__ = construct_and_note
 
 
 class _TorchFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -142,6 +151,7 @@ class TargetCode(modules.ProjectCode):
         super().__init__(path)
         self.target = target
         self.has_asked = False
+        self.op_libraries: list[Any] = []  # those of torch that the project's modules have made
 
     @property
     def _imports_packages(self) -> bool:
@@ -175,6 +185,8 @@ class TargetCode(modules.ProjectCode):
                 with super().running():
                     yield
             finally:
+                while self.op_libraries:  # the next variant defines the same ops again
+                    self.op_libraries.pop()._destroy()
                 if self._imports_packages:
                     modules.gpu = self.target.name
 

@@ -20,12 +20,17 @@ class _NeedsGpu(BaseException):
     """It is no Exception, so that the source's own handlers let it pass."""
 
 
-def skip_statement() -> None:
-    """Ends the statement at the top level that is running, if it is one of the source's."""
+def loading_module() -> dict[str, Any]:
+    """The global variables of the innermost module whose top level is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    if frame and _GUARD in frame.f_globals:
+    return frame.f_globals if frame else {}
+
+
+def skip_statement() -> None:
+    """Ends the statement at the top level that is running, if it is one of the source's."""
+    if _GUARD in loading_module():
         raise _NeedsGpu
 
 

@@ -88,8 +88,9 @@ class StandIn:
         if self.__name__.endswith(".cuda") or str(getattr(device, "type", device))[:4] == "cuda":
             skip_statement()
         first = next(iter(arguments), None)
-        if inspect.isfunction(first) or isinstance(first, triton.KernelInterface | type):
-            return first  # it is a decorator
+        is_decorator = inspect.isfunction(first) or isinstance(first, triton.KernelInterface | type)
+        if is_decorator and not self.__name__.startswith("torch.library."):  # those give an op
+            return first
         return StandIn(f"{self.__name__}()")
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
