@@ -55,7 +55,7 @@ _NOT_IN_KEY = (
 COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRET_MODE = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
-_FEW_ELEMENTS = 256
+_FEW_ELEMENTS = 4096
 
 
 def _hint_guards(function: TritonFunction) -> Iterator[str]:
