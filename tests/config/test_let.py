@@ -183,3 +183,12 @@ def test_a_mapping_has_them_too(tmp_path, monkeypatch):
     double = kernmill.build(config).kernel
     chosen = [double.explain(ONES, bias).variant.split("-")[1] for bias in (0, 5)]
     assert chosen == ["step2", "step3"]
+
+
+def test_each_use_of_a_name_gets_the_parentheses_that_it_needs():
+    definitions = {"a": parse("p if q else r"), "b": parse("p + q")}
+    written = written_out(parse("(x if b else a) if a else 2 * b + min(b, a)"), definitions)
+    assert written.text == (
+        "(x if p + q else p if q else r) if (p if q else r) "
+        "else 2 * (p + q) + min(p + q, p if q else r)"
+    )

@@ -5,8 +5,10 @@ them. They are put back in messages, and in the manifest, where each is then eva
 """
 
 import ast
+import copy
 import functools
 import itertools
+import weakref
 from collections.abc import Collection, Mapping
 
 from kernmill_runtime.errors import ExpressionError
@@ -17,6 +19,7 @@ Abbreviations = Mapping[str, Expression]  # each already expanded
 # The guards that a backend derives join several expressions, and must fit the runtime's limit.
 MAX_WRITTEN_OUT = 20_000
 _OUTLINE_NODES = 12
+_unparsed: weakref.WeakSet[Expression] = weakref.WeakSet()  # their text is from `ast.unparse`
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,7 +41,8 @@ def _placeholder(name: str, definition: Expression) -> tuple[ast.expr, str, str]
             tree = mark
         case _:
             return definition.tree, "", ""
-    return tree, ast.unparse(tree), ast.unparse(definition.tree)
+    text = definition.text if definition in _unparsed else ast.unparse(definition.tree)
+    return tree, ast.unparse(tree), text
 
 
 class _Substitution(ast.NodeTransformer):
@@ -58,7 +62,7 @@ class _Substitution(ast.NodeTransformer):
             )
         tree, short, long = _placeholder(node.id, self._definitions[node.id])
         self.texts[short] = long
-        return tree
+        return copy.copy(tree)  # `unparse` decides on parentheses once for each node object
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
@@ -78,7 +82,8 @@ def _written_out(expression: Expression, *definitions: tuple[str, Expression]) -
     text = ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval")))
     for short, long in substitution.texts.items():
         text = text.replace(short, long)
-    return parse(text)
+    _unparsed.add(written := parse(text))
+    return written
 
 
 @functools.lru_cache(maxsize=1024)
