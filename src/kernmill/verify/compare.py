@@ -27,7 +27,7 @@ from .tolerance import Tolerances, narrow_epsilon
 _CHUNK = 1 << 22
 _CACHED_CHUNK = 1 << 13  # the temporaries for this many elements stay in the CPU's cache
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
-_FEW_BYTES = 1 << 14  # copying these takes less time than a call of NumPy
+_FEW_BYTES = 1 << 16  # copying these takes less time than a call of NumPy
 _SCALE_SAMPLES = 64
 _MAX_REDRAWS = 24
 _MAX_INEXACT = 0.05  # no tolerance is suggested for an error above this share of the results
@@ -137,7 +137,7 @@ class ResultComparer:
         is never measured."""
         values, wanted = got[part].astype(np.float64), self._wanted[part]
         is_near = np.abs(values - wanted) < self._allowance.at_least(part)
-        if (indices := np.flatnonzero(~is_near)).size:
+        if (indices := (~is_near).nonzero()[0]).size:
             values, wanted, kind = values[indices], wanted[indices], self.test.case.data
             if kind in (NORMAL, SPECIAL) or has_special_values(kind):
                 indices = indices[(values != wanted) & ~(np.isnan(values) & np.isnan(wanted))]

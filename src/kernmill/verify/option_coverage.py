@@ -37,7 +37,8 @@ class OptionCoverage:
 
         attempts += len(wanted)
         while remaining and attempts:
-            remaining.remove(options := min(remaining, key=rank))
+            options = min(remaining, key=rank if failures or wanted else self._use_counts)
+            remaining.remove(options)
             if (values := make(options)) is None:
                 failures.update(options.items())
                 attempts -= 1

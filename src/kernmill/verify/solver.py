@@ -23,6 +23,7 @@ _MAX_STEPS = 40
 _MAX_COMBINED_BOUNDS = 8
 _MAX_PART_LENGTH = 500  # a longer subexpression is a cost model, and no limit or divisor
 _MAX_SHORT_LENGTH = 60  # up to this, an expression is evaluated faster than it is looked up
+_MAX_SCOPES = 1 << 15
 _UNDEFINED = object()
 _INVALID = (KernmillError, OverflowError, TypeError)
 
@@ -103,6 +104,12 @@ def _explain_violation(condition: Expression, scope: Values) -> str:
     return quote(condition, scope)
 
 
+@functools.lru_cache(maxsize=4)
+def _shared_scopes(signature: Signature, constants: str) -> dict[tuple[Any, ...], Values]:
+    """The scopes of calls depend on no guard, so variants share them."""
+    return {}
+
+
 class Solver:
     def __init__(
         self, signature: Signature, variant: LoadedVariant, shapes: Sequence[Mapping[str, Any]]
@@ -118,14 +125,21 @@ class Solver:
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
         self._violations: dict[tuple[Any, ...], list[str]] = {}
         self._constants: Values = type_names(variant.types) | variant.entry["constants"]
-        self._scopes: dict[str, Values] = {}
+        self._scopes = _shared_scopes(signature, repr(self._constants))
         self._shortfalls: dict[tuple[Any, ...], tuple[int, float]] = {}
+        self._floats = [name for name, *_ in signature.scalars if self.dtypes[name].is_float]
         self._bounds: dict[tuple[Any, ...], frozenset[int]] = {}
         self._is_nvidia = any(need.startswith("sm_") for need in variant.needs)
         self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
+    def _key(self, values: Values) -> tuple[Any, ...]:
+        """A float counts by its text, since -0.0 equals 0.0."""
+        return *values, *values.values(), *[repr(values[name]) for name in self._floats]
+
     def scope(self, values: Values) -> Values:
-        if (scope := self._scopes.get(key := repr(values))) is None:
+        if (scope := self._scopes.get(key := self._key(values))) is None:
+            if len(self._scopes) >= _MAX_SCOPES:
+                self._scopes.clear()
             scope = self._constants | values
             for scalar in self.signature.scalars:
                 scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
@@ -165,7 +179,7 @@ class Solver:
 
     def _shortfall(self, values: Values) -> tuple[int, float]:
         """How many computed axes have no value, and by how much the rest fall short of 1."""
-        if (key := tuple(values.get(name) for name in self.shaping)) not in self._shortfalls:
+        if (key := tuple(map(values.get, self.shaping))) not in self._shortfalls:
             self._shortfalls[key] = self._find_shortfall(values)
         return self._shortfalls[key]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernmill_runtime.dtypes import DTYPES, DType
+from kernmill_runtime.signature import Signature
 
 from ..model.spec import Bounds
 from . import data_kinds as kinds
@@ -32,14 +33,20 @@ _REPEATING_KINDS = (
 
 
 def _float_types(test: TestCase, dtype: DType) -> list[DType]:
-    """Those of the result, the inputs and the scalars."""
-    arguments = test.signature.arguments.values()
-    inputs = [each.dtype(test.types) for each in arguments if each.role != "output"]
-    return [each for each in (dtype, *inputs) if each.is_float]
+    """Those of the result, the inputs and the scalars. The coarsest is last."""
+    return _floats_among(test.signature, dtype, *test.types.items())
+
+
+@functools.lru_cache(maxsize=256)
+def _floats_among(signature: Signature, dtype: DType, *types: tuple[str, str]) -> list[DType]:
+    arguments = signature.arguments.values()
+    inputs = [each.dtype(dict(types)) for each in arguments if each.role != "output"]
+    floats = {each for each in (dtype, *inputs) if each.is_float}
+    return sorted(floats, key=lambda each: each.epsilon)
 
 
 def _largest_epsilon(test: TestCase, dtype: DType) -> float:
-    return max((each.epsilon for each in _float_types(test, dtype)), default=_FLOAT32.epsilon)
+    return (_float_types(test, dtype) or [_FLOAT32])[-1].epsilon
 
 
 def summing_epsilon(test: TestCase, dtype: DType, is_formula: bool) -> float:
@@ -65,11 +72,16 @@ def _relative_error(test: TestCase, dtype: DType, terms: int, summing: float) ->
     )
 
 
+@functools.cache
+def _fractions() -> Array:
+    return np.random.default_rng(0).random(_MEDIAN_SAMPLES)
+
+
 def _typical(magnitudes: Array) -> float:
     """The median magnitude, without zeros such as padding, which say nothing of the scale."""
     flat = magnitudes.reshape(-1)
     if flat.size > _MEDIAN_SAMPLES:  # at random, since a fixed step can keep to one column
-        sample = flat[np.random.default_rng(0).integers(flat.size, size=_MEDIAN_SAMPLES)]
+        sample = flat[(_fractions() * flat.size).astype(np.intp)]
         is_sparse = np.count_nonzero(sample) < _MIN_SAMPLES
         flat = flat[np.flatnonzero(flat)] if is_sparse else sample
     nonzero = np.abs(flat[np.isfinite(flat) & (flat != 0)])

@@ -128,6 +128,11 @@ def _forget_archives() -> None:
             importer.invalidate_caches()
 
 
+def _newest_module() -> str:
+    return next(reversed(sys.modules))
+
+
+@functools.cache
 def _is_standard_folder(folder: str) -> bool:
     return f"{folder}/".startswith(_STANDARD) and "-packages" not in folder
 
@@ -223,6 +228,7 @@ class ProjectCode:
         for name in self._modules.keys() & known.keys():
             self._hide(name)
         sys.modules.update(self._modules)
+        before = len(sys.modules), _newest_module()
         _active.append(self)
         has_run.add(self)
         try:
@@ -236,7 +242,9 @@ class ProjectCode:
             self._search = [folder for folder in sys.path if folder not in path]
             for name in self._hidden:
                 known.pop(name, None)
-            added = itertools.filterfalse(known.__contains__, list(sys.modules))
+            # A reference is called thousands of times, and seldom imports anything.
+            is_as_before = not self._hidden and before == (len(sys.modules), _newest_module())
+            added = self._modules if is_as_before else sys.modules.keys() - known.keys()
             ours = [name for name in sorted(added) if _is_project_module(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in ours}
             sys.modules.update(self._hidden)
