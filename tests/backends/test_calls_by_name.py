@@ -39,7 +39,7 @@ TRITON_KEYS = """\
     source: shift.py
     targets: sm_90
     specialize: [n]
-    constraints: n < 64
+    constraints: (n < 64) == has_bias
     tunables: {WIDE: 2}
     grid: m
     call: {X: x, Y: out, B: bias if has_bias else None, unused: None, row: stride(x, 0),
@@ -83,7 +83,7 @@ def test_triton_gets_constants_of_every_kind(project):
         assert own["guards"][0] == f"n == {n}"
         passed = [text for text, _ in own["launches"][0]["parameters"]]
         assert passed == ["out", "x", "bias", "stride(x, 0)", "step"]
-    assert not any("n64" in name for name in variants)
+    assert all(("n64" in name) == ("has_bias_false" in name) for name in variants)
     project.edit("configs/shift.yaml", "unused: None", "unused: None, BLOCKS: 4")
     assert "shift has no parameter BLOCKS; did you mean BLOCK?" in project.fail()
 
