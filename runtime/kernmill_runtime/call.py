@@ -48,9 +48,9 @@ class Resolver:
         if catalog.signature.lists:
             self.call_type = import_module(".lists", __package__).ListCall
         self._bindings: dict[tuple[Any, ...], Binding] = {}
-        self.layouts_to_try = functools.lru_cache(_MAX_BINDINGS)(
-            functools.partial(layouts_to_try, catalog.signature)
-        )
+        self.layouts_to_try: Callable[..., list[dict[str, Passing]]] = functools.lru_cache(
+            _MAX_BINDINGS
+        )(functools.partial(layouts_to_try, catalog.signature))
 
     def bind(
         self,

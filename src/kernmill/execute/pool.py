@@ -186,6 +186,8 @@ class Pool:
         def is_running() -> bool:
             return not self._closed and any(each.affinity == affinity for each in self._busy)
 
+        if is_running() and not any(self._idle.values()):  # other actions may be about to start
+            self._lock.wait_for(lambda: len(self._busy) >= cores(), _NEXT_ACTION_SECONDS)
         while is_running() and len(self._busy) >= cores():
             self._lock.wait()
             if is_running() and len(self._busy) < cores():

@@ -76,4 +76,4 @@ def count_terms(reference: Reference, test: TestCase, expectation: Expectation, 
         probe = _AxisProbe(reference, test, name)
         return next((n for n, each, axis in longer if probe.is_summed(each, axis)), least)
     except (ProjectError, KernmillError):
-        return longer[0][0]
+        return int(longer[0][0])

@@ -197,7 +197,7 @@ class TracingMode(Float64Mode):
         self._einsum.sums += method == "reduce"
         kinds = torch.Tensor | int | float if method == "__call__" else torch.Tensor
         places = [place for place, each in enumerate(arguments) if isinstance(each, kinds)]
-        is_in_place, returned = operation._schema.is_mutable, []
+        is_in_place, returned = operation._schema.is_mutable, list[Any]()
 
         def function(*operands: Any) -> Array:
             changed = list(arguments)
