@@ -76,6 +76,7 @@ def children():
     return {child for task in tasks for child in task.read_text().split()}
 
 
+@pytest.mark.slow
 def test_the_manual(here, tmp_path):
     text = (CHECKOUT / "docs/python.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
@@ -140,6 +141,7 @@ def test_a_lone_file_sees_every_edit(here, monkeypatch):
     assert "no-such-flag" in failure("a/lone.yml")
 
 
+@pytest.mark.slow
 def test_a_projects_config_shares_the_store_and_leaves_the_project_alone(project, store, actions):
     project.env["KERNMILL_CACHE"] = str(store)
     project.kernel("one")
@@ -177,6 +179,7 @@ def test_the_mirror_reaches_what_a_build_in_the_folder_would(here, tmp_path):
     assert "../above.py:1: NameError" in failure(config)
 
 
+@pytest.mark.slow
 def test_a_stale_record_warns_at_every_call(project, store):
     project.env["KERNMILL_CACHE"] = str(store)
     project.kernel(top="shapes: [{n: 8}]")

@@ -91,6 +91,7 @@ def test_a_fault_in_an_included_file_and_its_replay(project):
     assert "/saxpy.s:27," in project.fail("replay", "saxpy/lanes", "case=0")
 
 
+@pytest.mark.slow
 def test_a_wrong_result_and_missing_wait_states_fail(project):
     take(project, "matmul").edit(MATMUL, "s_nop 4", "s_nop 3")
     assert "comes 10 wait states after `v_mfma_f32_16x16x16f16 a[0:3]" in project.fail()
@@ -182,6 +183,7 @@ def test_an_output_may_be_marked_const_and_a_call_may_use_log2(project):
     assert (only_row(project)["status"], only_row(project)["evidence"]) == ("ok", "emulated")
 
 
+@pytest.mark.slow
 def test_variants_past_the_limits_are_rejected(project):
     take(project, "saxpy").edit(SAXPY, "vgprs=3, sgprs=14", "vgprs=v, sgprs=s, agprs=acc, lds=lds")
     cases = {
@@ -218,6 +220,7 @@ def test_a_file_as_windows_or_a_browser_saves_it(project):
     assert tree(project / "generated/bundle") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key", ["include: inc", "flags: -I kernels/inc", "flags: -Wa,-Ikernels/inc"]
 )
@@ -256,6 +259,7 @@ def test_a_block_that_depends_on_the_call_is_guarded(project):
     assert variant["guards"][1:] == ["0 < n <= 1024", "0 <= (4 * n) <= 65536"]
 
 
+@pytest.mark.slow
 def test_gfx940_and_version_3_are_mapped_and_that_is_said_once(project):
     take(project, "matmul").edit("configs/matmul.yaml", "gfx90a", "gfx940")
     project.edit("configs/matmul.yaml", "block: 64", "block: 64\n    tunables: {unused: [1, 2]}")
@@ -311,6 +315,7 @@ def test_from_python(tmp_path, monkeypatch):
 
 @needs_triton
 class TestTriton:
+    @pytest.mark.slow
     def test_its_binary_is_emulated_and_a_stray_store_fails_the_build(self, project):
         project.triton_kernel(targets="[gfx90a, gfx942]")
         project.run()
@@ -323,6 +328,7 @@ class TestTriton:
         assert "past the end of out" in output
         assert "at kernels/double/block.py:9, in lane 6 of wave 1" in output
 
+    @pytest.mark.slow
     def test_an_unknown_instruction_leaves_it_to_the_interpreter(self, project):
         text = DOUBLE_TRITON + "    if n < 0:\n        tl.device_print('n', n)\n"
         project.triton_kernel(text, targets="gfx942")
@@ -331,11 +337,13 @@ class TestTriton:
             assert row["evidence"] == "interpreted"
             assert row["note"].startswith("the emulator does not know s_sendmsg")
 
+    @pytest.mark.slow
     def test_a_fixed_grid_leaves_room_for_larger_cases(self, project):
         project.triton_kernel(DOUBLE_TRITON.replace("tl.program_id(0) * BLOCK + ", ""), "gfx942")
         project.edit("configs/double.yaml", "[cdiv(n, BLOCK)]", "304")
         assert "elements of out are wrong" in project.fail()
 
+    @pytest.mark.slow
     def test_other_amd_gpus_are_interpreted(self, project):
         project.triton_kernel(targets="gfx1100")
         project.run()

@@ -9,6 +9,7 @@ X = np.arange(5, dtype=np.float32)
 LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
 
+@pytest.mark.slow
 @needs_x86
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs_clang)])
 def test_each_level_builds_and_the_highest_that_runs_is_chosen(project, compiler):
@@ -33,6 +34,7 @@ def test_a_binary_that_needs_more_than_its_target_is_never_run_without_it(projec
         project.load().double(X)
 
 
+@pytest.mark.slow
 def test_existing_code_with_its_own_names_order_and_types(project):
     project.write("kernels/headers/factor.h", "#define FACTOR (EXTRA + TILE)\n")
     project.write(
@@ -80,6 +82,7 @@ def test_openmp(project):
     np.testing.assert_array_equal(project.load().double(X), 2 * X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs_clang)])
 def test_errors_point_at_the_users_own_line(project, compiler):
     loops = "{% for i in range(9) %}\nint unused{{ i }};\n{% endfor %}\n"

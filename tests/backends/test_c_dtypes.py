@@ -47,6 +47,7 @@ def same(x):
 """
 
 
+@pytest.mark.slow
 def test_every_dtype_passes_as_a_tensor_and_as_a_scalar(shared_project, call_path):
     project, names = shared_project, [name for name in DTYPES if name != "int4"]
     project.write(

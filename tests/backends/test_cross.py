@@ -92,6 +92,7 @@ def test_replay_under_the_emulator(faulty):
     assert "runs in an emulator" in faulty.fail("replay", "wrong/main-aarch64", "under=asan")
 
 
+@pytest.mark.slow
 @needs_qemu
 @needs_gcc  # whose C library clang uses too
 @pytest.mark.parametrize("compiler", ["", pytest.param("clang", marks=needs_clang)])
@@ -173,6 +174,7 @@ def test_a_dylib_is_the_same_everywhere_and_only_for_a_mac(project, tmp_path):
     assert run_python(on_a_mac).stdout.split() == ["aarch64-macos", "True", *sorted(entry["needs"])]
 
 
+@pytest.mark.slow
 @needs_zig
 def test_zig_keeps_nothing_from_an_earlier_compile(project):
     project.write("kernels/double/tag.h", '#define TAG "first-header"\n')

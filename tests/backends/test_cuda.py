@@ -33,6 +33,7 @@ def only(project, *kernels):
     return project
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_every_target_builds_and_says_that_nothing_ran(project):
     output = kernel(project, targets="[sm_80, sm_90, sm_90a, sm_100]").run()
@@ -127,6 +128,7 @@ def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
             read(config.replace(old, new))
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_only_what_waits_and_was_meant_for_it_starts_early(project):
     waits = EXISTING.replace("{ ", '{ asm volatile("griddepcontrol.wait;" ::: "memory"); ')
@@ -144,6 +146,7 @@ def test_only_what_waits_and_was_meant_for_it_starts_early(project):
     assert early == ["allowed", "template"]
 
 
+@pytest.mark.slow
 @needs_nvrtc
 @needs_triton
 def test_hints_do_not_put_triton_before_an_earlier_implementation(project):
@@ -226,6 +229,7 @@ def test_a_pointer_to_another_number_fails_but_not_one_to_a_vector(project):
     assert "which is a pointer to float32" in reasons["double"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", BOTH)
 def test_errors_point_at_the_users_own_line(project, compiler):
     text = "{% for i in range(5) %}\n// {{ i }}\n{% endfor %}\n" + DOUBLE.replace("2 *", "two *")
@@ -235,6 +239,7 @@ def test_errors_point_at_the_users_own_line(project, compiler):
     assert re.search(r'configs/double.yaml:\d+: .*"thrice" is undefined', output)
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_a_variant_past_a_limit_is_rejected(project):
     text = """\
@@ -265,6 +270,7 @@ def test_a_variant_past_a_limit_is_rejected(project):
     assert "rejected: it needs clusters" in project.run("show", f"double/{others[-1]['id']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", BOTH)
 def test_headers_are_followed_wherever_they_appear(project, compiler):
     text = '#include "outer.cuh"\n' + DOUBLE.replace("2 *", "FACTOR *")
@@ -281,6 +287,7 @@ def test_headers_are_followed_wherever_they_appear(project, compiler):
     assert "0f40E00000" in ptx(project)
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_flags_reach_the_compiler_and_spills_are_reported(project):
     text = DOUBLE.replace(
@@ -318,6 +325,7 @@ def implementations(project, **each):
     return {row["implementation"]: row["reason"] for row in project.report() if "reason" in row}
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_what_would_launch_wrongly_does_not_build(project):
     def reading(value):
@@ -351,6 +359,7 @@ def test_what_would_launch_wrongly_does_not_build(project):
     assert all(part in reasons[name] for name, part in wanted.items()), reasons
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_overloads_clusters_and_names_that_libraries_use(project):
     project.write("kernels/cub/mine.cuh", "template <int BLOCK> struct Tile {};\n")
@@ -375,6 +384,7 @@ def test_overloads_clusters_and_names_that_libraries_use(project):
     assert passed == [["x", "descriptor"], ["out", "pointer"], ["n", "int64"]]
 
 
+@pytest.mark.slow
 def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):
     kernel(project, tunables="{unused: [1, 2, 3]}").kernel("plain")
     output = project.fail(f"cuda_home={tmp_path}")

@@ -85,6 +85,7 @@ def test_a_call_that_disagrees_shows_both_sides(built, name):
     assert "trial" not in row["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["c", pytest.param("cpp", marks=needs_cxx)])
 def test_other_names_for_the_same_bytes_are_taken(project, suffix):
     project.write("kernels/it.py", "def it(rows, counts, h):\n    return rows[:, 1] + counts + h\n")

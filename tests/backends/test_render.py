@@ -48,6 +48,7 @@ def test_includes_are_found_beside_the_template_and_then_in_kernels(project):
     assert "near\nabab\n" in rendered(project, template)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

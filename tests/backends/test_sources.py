@@ -50,6 +50,7 @@ def exported(project, name="twice"):
     return [line.split()[-1] for line in listed.splitlines()]
 
 
+@pytest.mark.slow
 def test_variants_share_what_does_not_depend_on_them(project):
     files = {
         "free.c": '/* no TILE here */ const char *name(void) { return "TILE"; }\n' + HELPER,
@@ -85,6 +86,7 @@ def test_variants_share_what_does_not_depend_on_them(project):
     assert tree(project / "generated") == reused
 
 
+@pytest.mark.slow
 @needs_x86
 @needs_binutils
 def test_assembly_takes_the_call_as_its_declaration(project):
@@ -159,6 +161,7 @@ def test_mistakes_are_named(project):
     assert "is taken by other output" in project.fail()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [{}, {"other.c": UNCONCERNED}], ids=["alone", "with others"])
 def test_names_that_a_file_has_too(project, others):
     def add(name, start, factor, parameter="", call=""):
@@ -189,6 +192,7 @@ def test_openmp_in_any_source(project):
     np.testing.assert_array_equal(project.load().twice(X), 2 * X)
 
 
+@pytest.mark.slow
 def test_show_and_replay_see_every_source(project):
     overrun = "float helper(float x) { float a[2] = {2, 2}; volatile int i = 2;\n"
     overrun += "volatile float *p = a, seen = p[i]; return 2 * x; }\n"
@@ -201,6 +205,7 @@ def test_show_and_replay_see_every_source(project):
     assert "stack-buffer-overflow" in output and "helper.c:2" in output
 
 
+@pytest.mark.slow
 def test_compile_commands(project):
     def entries():
         listed = json.loads((project / "generated/compile_commands.json").read_text())

@@ -53,6 +53,7 @@ def scale_of_the_binary(project):
     return project.load().double(np.ones(1, np.float32))[0]
 
 
+@pytest.mark.slow
 def test_a_backends_own_key_reaches_the_binary_and_a_change_rebuilds(project, packages):
     install(packages)
     assert project.work() == (1, 1)

@@ -35,6 +35,7 @@ def bare(tmp_path):
     return {"PATH": str(tmp_path / "bin"), "PYTHONPATH": str(tmp_path)}
 
 
+@pytest.mark.slow
 def test_the_command_line_comes_before_settings_and_variables(project, tmp_path):
     project.kernel(text=f'const char tag[] __attribute__((used)) = "by" TAG;\n{DOUBLE_C}')
     tagged = {
@@ -55,6 +56,7 @@ def test_the_command_line_comes_before_settings_and_variables(project, tmp_path)
     assert used("cc=argument") == ["argument"]
 
 
+@pytest.mark.slow
 @needs_cxx
 def test_cxx_has_its_own_compiler_and_flags(project):
     project.kernel(text=DOUBLE_C.replace("2 *", "(ONE + OTHER) *"), source="loop.cc.j2")

@@ -21,6 +21,7 @@ def shipped(project, kernel):
     return {variant["id"]: variant for variant in project.shipped(kernel)}
 
 
+@pytest.mark.slow
 def test_both_vendors_with_and_without_hints(project, tmp_path):
     project.triton_kernel(targets="[sm_90, gfx942]", tunables="{BLOCK: 1024, num_warps: 2}")
     project.run()
@@ -81,6 +82,7 @@ def test_a_template_that_launches_its_kernel_as_it_loads(project):
     assert {row["evidence"] for row in project.report()} == {"interpreted"}
 
 
+@pytest.mark.slow
 def test_faults_are_named(project):
     faults = {
         "wrong": ("2 * tl", "3 * tl", "elements of out are wrong"),
@@ -138,6 +140,7 @@ def test_too_much_shared_memory_is_rejected(project):
     assert "bytes of shared memory, and sm_90 has 232,448" in hinted["reason"]
 
 
+@pytest.mark.slow
 def test_hints_that_no_call_can_meet_leave_the_fallback(project):
     project.triton_kernel(top="requires: n % 2 == 1")
     project.run()
@@ -200,6 +203,7 @@ def test_another_triton_rebuilds(project, tmp_path):
     assert project.work("compile") == (2, 0)
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_amd_emulator_names_the_line_of_the_source(project):
     unmasked = DOUBLE_TRITON.replace("mask=lanes < n), mask=lanes < n)", "mask=lanes < n))")
     project.triton_kernel(text=unmasked, targets="gfx942")

@@ -125,6 +125,7 @@ def test_updates_are_restored_and_a_broken_peer_fails_only_its_kernel(project):
     assert statuses == [["failed", "failed"], ["ok"]]
 
 
+@pytest.mark.slow
 def test_shape_applies_where_it_fits(project):
     project.kernel(keys="guard: n % 7 != 0")
     project.kernel("rows", DOUBLE_C.replace("< n", "< m"), top="shapes: [{m: 5}]")
@@ -214,6 +215,7 @@ def test_a_bad_baseline_is_named(tmp_path):
         Baseline(str(tmp_path / "none"), None)
 
 
+@pytest.mark.slow
 @needs_triton
 def test_a_kernel_that_cannot_run_here_is_noted(project):
     project.triton_kernel(top=SHAPES, targets="gfx942")
@@ -243,6 +245,7 @@ def test_torch_takes_and_gives_every_dtype():
             assert torch.copy_out(tensor).tolist() == values
 
 
+@pytest.mark.slow
 def test_a_variant_that_needs_a_wide_alignment_gets_it_in_every_copy(project):
     source = DOUBLE_C.replace(
         "for (", "if ({{ boundary }} == 4 && n == 1000) usleep(20000);\nfor ("

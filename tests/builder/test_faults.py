@@ -106,6 +106,7 @@ def test_a_hanging_kernel_dies_with_the_build(project):
     wait_for(lambda: not processes_in(project.root), seconds=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("projects", [1, 8])
 def test_eight_builds_at_once(tmp_path, projects):
     members = [Project(tmp_path / str(n % projects), tmp_path / "store") for n in range(8)]
@@ -148,6 +149,7 @@ def test_a_compilers_fault_costs_one_variant_and_is_not_remembered(project, trou
     assert not list(project.root.glob("generated/double/*/*.log"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("question", ["-dM", "-print-prog-name=ld"])
 def test_a_compiler_that_dies_once_while_it_is_examined(project, question):
     stepped(project)
@@ -157,6 +159,7 @@ def test_a_compiler_that_dies_once_while_it_is_examined(project, question):
     assert (project / "died").exists()
 
 
+@pytest.mark.slow
 def test_a_verification_that_was_killed_is_not_remembered(project):
     kill = 'if (getenv("TROUBLE")) raise(SIGKILL);\n    for'
     project.kernel(
@@ -166,6 +169,7 @@ def test_a_verification_that_was_killed_is_not_remembered(project):
     assert project.work() == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_store_that_cannot_be_written_is_one_warning(project):
     stepped(project)
     project.cache.write_text("a file, where a folder should be")
@@ -174,6 +178,7 @@ def test_a_store_that_cannot_be_written_is_one_warning(project):
     assert project.work() == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_leaves_the_last_bundle(project):
     stepped(project, [1, 2])
     project.run()
@@ -198,6 +203,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_at_any_point(small_disk, tmp_path):
     project = Project(small_disk / "project", tmp_path / "store")
     stepped(project, [1])
@@ -216,6 +222,7 @@ def test_a_disk_that_fills_up_at_any_point(small_disk, tmp_path):
     assert len(project.report()) == 2
 
 
+@pytest.mark.slow
 def test_a_failed_build_leaves_the_last_bundle(project):
     stepped(project)
     project.run()
@@ -225,6 +232,7 @@ def test_a_failed_build_leaves_the_last_bundle(project):
     assert tree(project / "generated/bundle") == shipped
 
 
+@pytest.mark.slow
 def test_a_running_application_is_not_disturbed(project):
     project.kernel()
     project.kernel("dropped")

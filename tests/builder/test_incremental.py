@@ -181,6 +181,7 @@ def test_a_linked_library(project):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 def test_jinja_includes_imports_and_parents(project):
     tagged(project, "{% block tag %}{% endblock %}")
     (project / "kernels/double/loop.c.j2").rename(project / "kernels/base.j2")
@@ -199,6 +200,7 @@ def test_jinja_includes_imports_and_parents(project):
     assert tag(project) == 30
 
 
+@pytest.mark.slow
 def test_what_a_reference_imports_and_reads(project):
     project.kernel()
     project.write(
@@ -234,6 +236,7 @@ def test_modules_of_one_name_stay_apart(project):
     assert project.work("-n", "1") == (2, 2)
 
 
+@pytest.mark.slow
 def test_the_compiler_counts_by_what_it_is(project, tmp_path):
     tagged(project, "")
     script = project.wrap_compiler(flags="-DTAG=1")
@@ -250,6 +253,7 @@ def test_the_compiler_counts_by_what_it_is(project, tmp_path):
     assert tag(project) == 3
 
 
+@pytest.mark.slow
 def test_a_compiler_that_comes_earlier_on_the_path(project, tmp_path):
     tagged(project, "#ifndef TAG\n#define TAG 0\n#endif")
     project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
@@ -258,6 +262,7 @@ def test_a_compiler_that_comes_earlier_on_the_path(project, tmp_path):
     assert tag(project) == 1
 
 
+@pytest.mark.slow
 def test_variables_that_change_the_output(project):
     tagged(project, "#ifndef TAG\n#define TAG 0\n#endif")
     project.write("flags.rsp", "@inner.rsp")
@@ -271,6 +276,7 @@ def test_variables_that_change_the_output(project):
     assert project.work(env={"UNRELATED": "1", "PATH": f"/nowhere:{project.env['PATH']}"}) == (0, 0)
 
 
+@pytest.mark.slow
 @needs_x86
 def test_native_is_resolved_before_hashing(project, tmp_path):
     """One wrapper plays two CPUs: it turns `native` into the level that a variable names."""
@@ -287,6 +293,7 @@ def test_native_is_resolved_before_hashing(project, tmp_path):
     assert project.work(env=machine("three", "x86-64")) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_known", [False, True], ids=["first build", "later build"])
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_an_edit_while_the_compiler_runs(project, moment, is_known):
@@ -325,6 +332,7 @@ def test_a_template_edited_during_the_build_is_seen_by_the_next(project):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 def test_harmless_changes_compile_and_verify_nothing(project, tmp_path):
     tagged(project, '#include "tag.h"')
     header = project.write("kernels/double/tag.h", "#define TAG 1\n")
@@ -354,6 +362,7 @@ def test_harmless_changes_compile_and_verify_nothing(project, tmp_path):
         assert tree(project / "generated/bundle") == bundle
 
 
+@pytest.mark.slow
 def test_only_what_is_new_is_built_and_what_is_gone_disappears(project):
     project.kernel(text="int step = {{ step }};\n" + DOUBLE_C, keys="tunables: {step: [1, 2]}")
     project.kernel("other", text='#include "empty.h"\n' + DOUBLE_C)
@@ -377,6 +386,7 @@ def test_equal_variants_are_built_once(project):
     assert len(project.report()) == 4
 
 
+@pytest.mark.slow
 def test_two_checkouts_give_the_same_bytes(project, tmp_path):
     twin = Project(tmp_path / "another place" / "deeper", tmp_path / "another store")
     for each in (project, twin):

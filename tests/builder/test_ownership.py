@@ -75,6 +75,7 @@ def test_a_generated_folder_that_was_there_before_keeps_its_files(original, tmp_
     assert not (project / "generated/.state").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["junit.xml", "bundle/manifest.json", "bundle", "double/variants.json", "report.json/x"]
 )
@@ -94,6 +95,7 @@ def test_a_users_file_in_the_place_of_an_output_is_an_error(original, tmp_path, 
     assert tree(project / "generated") == mine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [".state/written", ".state"])
 @pytest.mark.parametrize("is_rebuilt", [False, True])
 def test_output_is_recognized_without_the_journal(packaged, lost, is_rebuilt):

@@ -20,6 +20,7 @@ def project(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tunables", "names"),
     [
@@ -34,6 +35,7 @@ def test_a_name_keeps_what_tells_variants_apart(project, tunables, names):
     assert project.run("show", "double").split() == [f"double/main-{n}{HOST}" for n in names]
 
 
+@pytest.mark.slow
 def test_messages_have_the_name_and_files_have_the_id(project):
     output = project.run("build")
     assert f"compile:double/{NAME} in" in output
@@ -48,6 +50,7 @@ def test_messages_have_the_name_and_files_have_the_id(project):
     assert "width8" in row["variant"]
 
 
+@pytest.mark.slow
 def test_a_name_is_accepted_wherever_an_id_is(project):
     needs = {"actions": ["touch done"], "task_dep": [f"compile:double/{NAME}"]}
     project.write("dodo.py", (project / "dodo.py").read_text() + f"task_mine = lambda: {needs}\n")
@@ -62,6 +65,7 @@ def test_a_name_is_accepted_wherever_an_id_is(project):
     assert f"did you mean verify:double/{NAME}?" in project.fail(f"verify:double/{NAME}z")
 
 
+@pytest.mark.slow
 def test_a_failure_prints_a_command_that_replays_it(project):
     project.edit("kernels/double/loop.c.j2", "2 * x[i]", "(1 + {{ step }}) * x[i]")
     output = project.fail()

@@ -78,6 +78,7 @@ def test_what_gcc_and_its_helpers_read(project):
     }
 
 
+@pytest.mark.slow
 def test_what_a_wrapper_script_reads(project):
     """Each edit changes only what the linker is told, which no question to the compiler shows."""
     project.kernel(text=FROM_A_LIBRARY + SCALED, top="shapes: [{n: 5}]")
@@ -104,6 +105,7 @@ def test_what_a_wrapper_script_reads(project):
     project.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "compiler, flags, outer, inner",
     [

@@ -66,6 +66,7 @@ def test_as_a_task_and_outside_any_project(project, tmp_path):
     assert project.work() == (0, 0)
 
 
+@pytest.mark.slow
 def test_beside_a_running_build(project):
     project.kernel(text="int a = {{ a }};\n" + DOUBLE_C, keys=f"tunables: {{a: {[*range(12)]}}}")
     done = threading.Event()

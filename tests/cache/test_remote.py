@@ -57,6 +57,7 @@ def warnings_in(output):
     ]
 
 
+@pytest.mark.slow
 def test_a_second_machine_builds_nothing_and_gets_the_same_bytes(machine, warm):
     second, alone = machine(f"file://{warm}/"), machine("")
     assert (second.work(), alone.work()) == (NOTHING, ALL)
@@ -65,6 +66,7 @@ def test_a_second_machine_builds_nothing_and_gets_the_same_bytes(machine, warm):
     assert second.work() == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_result_serves_only_the_headers_that_it_was_made_from(machine, warm):
     for header, work in (
         ("#define TWO 2.0f\n", 4),
@@ -77,6 +79,7 @@ def test_a_result_serves_only_the_headers_that_it_was_made_from(machine, warm):
     assert "are wrong" in wrong.fail()
 
 
+@pytest.mark.slow
 def test_what_was_built_before_is_uploaded_but_not_when_read_only(machine, tmp_path):
     first, url = machine(""), {"KERNMILL_REMOTE_CACHE": str(tmp_path / "shared")}
     first.run()
@@ -86,6 +89,7 @@ def test_what_was_built_before_is_uploaded_but_not_when_read_only(machine, tmp_p
     assert machine(tmp_path / "shared", KERNMILL_REMOTE_READ_ONLY="true").work() == NOTHING
 
 
+@pytest.mark.slow
 def test_uploads_that_failed_are_made_by_the_next_build(machine, tmp_path):
     (shared := tmp_path / "shared").touch()
     (first := machine(shared)).run()
@@ -117,6 +121,7 @@ def test_a_mistyped_url_is_no_folder(machine, url):
     assert "starts like s3://" in output and "secret" not in output
 
 
+@pytest.mark.slow
 def test_the_objects_of_several_sources_are_shared(machine, tmp_path):
     counts, first = [], machine("")
     first.wrap_compiler()
@@ -130,6 +135,7 @@ def test_the_objects_of_several_sources_are_shared(machine, tmp_path):
     assert counts[1] + 1 == counts[2] < counts[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shelf", ["actions", "blobs"])
 def test_damage_costs_one_warning_and_is_repaired(machine, warm, shelf):
     for path in (warm / "v1" / shelf).glob("*/*"):
@@ -141,6 +147,7 @@ def test_damage_costs_one_warning_and_is_repaired(machine, warm, shelf):
     assert not warnings_in(output) and "0 built" in output
 
 
+@pytest.mark.slow
 def test_files_that_have_expired_are_no_fault(machine, warm):
     shutil.rmtree(warm / "v1/blobs")
     output = machine(warm).run()
@@ -177,6 +184,7 @@ def is_kept_secret(project, output):
     return not any(word in text for text in texts for word in (b"secret", USER.encode()))
 
 
+@pytest.mark.slow
 @needs_http
 def test_http_is_read_in_parallel_with_its_credentials(machine, warm):
     together = threading.Barrier(4)
@@ -236,6 +244,7 @@ def test_unlikely_results_are_waited_for_only_while_some_are_there(tmp_path):
     remote.close()
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_one(machine, tmp_path):
     (tmp_path / "file").touch()
     (warning,) = warnings_in(machine(tmp_path / "file").run())

@@ -37,6 +37,7 @@ def outside(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({*TASKS, *COMMANDS, *TOPICS}))
 def test_each_has_its_own_usage_and_example(outside, name):
     text = outside(name, "--help")
@@ -71,6 +72,7 @@ def test_help_follows_a_kernels_name_and_settings(outside):
     assert "budget=" not in outside("bench", "--help")
 
 
+@pytest.mark.slow
 def test_doit_lists_and_explains_every_task(project, outside):
     listed = dict(line.split(maxsplit=1) for line in project.run("list").splitlines())
     assert listed == {name: TOPICS[name].summary for name in TASKS}

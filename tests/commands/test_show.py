@@ -52,6 +52,7 @@ def numbers(text):
     return [int(word.replace(",", "")) for word in re.findall(r"\d[\d,]*", text)]
 
 
+@pytest.mark.slow
 def test_selecting_a_variant(project):
     project.kernel(text="int step = {{ step }};\n" + DOUBLE_C, keys="tunables: {step: [1, 2, 12]}")
     names = [f"double/main-step{step}-{HOST}" for step in (1, 2, 12)]
@@ -94,6 +95,7 @@ def test_what_is_counted_in_arm_code():
     assert (numbers(found["registers"]), numbers(found["spills"])) == ([3], [1])
 
 
+@pytest.mark.slow
 def test_a_failed_variant_shows_its_source_and_its_failure(project):
     project.kernel(text=DOUBLE_C.replace("2 *", "3 *"))
     reason = project.fail().partition("\n    ")[2].partition("\n")[0]
@@ -112,6 +114,7 @@ def test_a_failed_variant_shows_its_source_and_its_failure(project):
     assert re.search(r"(?s)\{\{ two }}.*failed: .*two", project.run("show", "double/main"))
 
 
+@pytest.mark.slow
 def test_only_a_terminal_gets_colours_and_never_the_sources_own(project):
     project.kernel(text="// [bold]\x1b]0;title\x07[/oops]\n" + DOUBLE_C)
     shown = r"// [bold]\x1b]0;title\x07[/oops]"

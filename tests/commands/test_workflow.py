@@ -69,6 +69,7 @@ def test_only_pushes_to_a_private_repository_ask_for_the_users_runner(repository
     assert [step["with"] for step in checkouts] == [{"persist-credentials": False}] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="wheels are for Linux")
 def test_its_commands_work_in_order(repository, tmp_path):
     workflow, kept = yaml.safe_load((repository / WORKFLOW).read_text()), tmp_path / "kept"

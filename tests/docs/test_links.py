@@ -38,6 +38,7 @@ def broken_links(page):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
     assert broken_links(page) == []

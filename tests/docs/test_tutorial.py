@@ -42,6 +42,7 @@ def follow(guide, tmp_path):
     return commands
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     assert follow((CHECKOUT / "docs/tutorial.md").read_text(), tmp_path) == 5
 
@@ -53,6 +54,7 @@ def test_the_guide_to_existing_cxx(tmp_path):
     assert follow(guide, tmp_path) == 3
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_the_guide_to_existing_cuda(tmp_path):
     """Its last step is a call from torch on an H100."""
@@ -79,6 +81,7 @@ def test_the_guide_to_a_triton_package(tmp_path):
     assert follow(guide, tmp_path) == 2 + has_gpu()
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_guide_to_amd_assembly(tmp_path):
     guide = (CHECKOUT / "docs/amd.md").read_text().partition("\n## Keys\n")[0]

@@ -147,6 +147,7 @@ def twins(body):
     return [re.sub(r"\[([^][]*)\|([^][]*)\]", rf"\{side}", body) for side in (1, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "cause", "wave", "lane"), FAULTS, ids=[f[1] for f in FAULTS])
 def test_a_fault_is_named_with_its_place(body, cause, wave, lane):
     wrong, right = twins(body)

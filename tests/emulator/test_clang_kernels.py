@@ -274,6 +274,7 @@ kernel void spaces(global int *in, global int *out, char step, long far) {
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "lanes"), WAVE_KINDS)
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_calls_scratch_flat_addresses_and_three_axes(architecture, lanes, level):

@@ -146,6 +146,7 @@ def operations():
 OPERATIONS = [*operations()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "types", "exact"), OPERATIONS, ids=[o[0] for o in OPERATIONS])
 def test_a_result_is_the_exact_one_rounded_in_its_types_direction(text, types, exact):
     rng, (dtype, *source_types) = np.random.default_rng(0), types

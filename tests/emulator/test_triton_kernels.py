@@ -151,6 +151,7 @@ def test_conversions(call, rng, source, result):
     np.testing.assert_array_equal(out.view("u1"), x.astype(result).view("u1"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "shape", "warps"),
     [("float32", (4, 512), 4), ("int64", (32, 32), 8), ("float16", (64, 16), 2)],
@@ -252,6 +253,7 @@ def test_a_matmul_that_spills(call, rng):
     np.testing.assert_array_equal(out, a.astype(float) @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", *in_long_runs("bfloat16")])
 def test_attention(call, rng, dtype):
     q, k, v = (rng.normal(size=(3, 2, 150, 32)) / 2).astype(dtype)
@@ -310,6 +312,7 @@ def random_program(rng, dtypes, length):
     return lines, dtypes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3 * ROUNDS))
 def test_random_elementwise_programs(call, architecture, rng, tmp_path, seed):
     choices, n = random.Random(f"{architecture} {seed}"), 1024 - 16 * (seed % 2) - seed % 2 * 3

@@ -118,6 +118,7 @@ def test_what_is_looked_for_unseen_is_there_too(client):
     client.run("-a")
 
 
+@pytest.mark.slow
 def test_variables_and_generated_files_reach_the_worker(client):
     wanted = "int(__import__('os').environ['FACTOR']) * __import__('made').ONE * x"
     client.kernel(text='#include "made.h"\n' + DOUBLE_C, wanted=wanted)

@@ -43,6 +43,7 @@ def wrong_kernels(project, **options):
     return {row["kernel"] for row in project.report() if "are wrong" in (row.get("reason") or "")}
 
 
+@pytest.mark.slow
 def test_what_a_reference_reads(project, tmp_path):
     references = {
         "mapped": "import numpy\nF = numpy.memmap('data/mapped', 'u1')[0]",
@@ -108,6 +109,7 @@ def test_what_a_reference_reads(project, tmp_path):
     assert (project / "generated/.state/kernels/steady/stamp").stat().st_mtime_ns == stamp
 
 
+@pytest.mark.slow
 def test_files_that_a_reference_writes(project):
     """A file that it keeps for its next run is an input, and one that it only leaves is not."""
     references = {
@@ -145,6 +147,7 @@ def large_package(factor):
     return files | {"large/__init__.py": f"{imports}F = m7.F", "large/m7.py": f"F = {factor}"}
 
 
+@pytest.mark.slow
 def test_installed_packages(project, tmp_path):
     packages = Path(f"{tmp_path}/first{warm.UNTOUCHED_PACKAGES}")
     references = {

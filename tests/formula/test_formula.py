@@ -108,6 +108,7 @@ def built(project, formula, inputs, outputs, **keys):
     return project.load().f
 
 
+@pytest.mark.slow
 def test_numpys_corners(project):
     names = ("quotient", "rest", "shifted", "power")
     outputs = dict.fromkeys(names, "int32[n]") | {"larger": "float32[n]", "top": "float32"}
@@ -172,6 +173,7 @@ def test_formulas_that_overflow_or_cancel_as_numpys_would(project):
     assert evidence(project) == {"device"}
 
 
+@pytest.mark.slow
 def test_a_formula_is_a_reference_that_can_fail(project):
     keys = {"implementations": {"own": {"backend": "c", "source": "loop.c.j2"}}}
     body = "{{ signature }} { for (int64_t i = 0; i < n; i++) out[i] = x[i] * x[i] * 1.0001f; }"
@@ -192,6 +194,7 @@ def test_a_formula_is_a_reference_that_can_fail(project):
     assert "are wrong" in project.fail()
 
 
+@pytest.mark.slow
 def test_an_integer_is_excused_only_by_a_rounding(project):
     keys = {"implementations": {"own": {"backend": "c", "source": "loop.c.j2"}}}
     for name, formula, term in (
@@ -271,6 +274,7 @@ def test_clang_has_no_warning(project):
     project.run(env=STRICT | {"CC": "clang"})
 
 
+@pytest.mark.slow
 def test_it_goes_down_the_whole_chain(project):
     keys = {"shapes": [{"m": 64, "n": 4}, {"m": 16, "n": 900}]}
     write(
@@ -326,6 +330,7 @@ def test_every_float16_converts_as_in_numpy(project):
             np.testing.assert_array_equal(narrow, y.astype("float16"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "wanted"), [("README.md", 1), ("docs/formulas.md", 100)])
 def test_the_examples(page, wanted, project):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / page).read_text())

@@ -48,6 +48,7 @@ def test_promotion_is_numpys():
             assert promotion.operands(name, [first, second]).dtype == getattr(np, name)(a, b).dtype
 
 
+@pytest.mark.slow
 @needs_numpy_2
 @pytest.mark.parametrize("seed", range(4 * ROUNDS))
 def test_the_reference_and_every_schedule_agree_with_plain_numpy(seed, monkeypatch):

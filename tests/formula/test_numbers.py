@@ -114,6 +114,7 @@ def test_subnormal_numbers_on_amd(emulated, name):
     numbers.check_subnormal(name, emulated(*numbers.subnormal_config(name), BLOCK=64))
 
 
+@pytest.mark.slow
 @needs_triton
 def test_no_instruction_for_nvidia_flushes_a_subnormal_number(project):
     formula = "out = log(x) + log2(x) + sin(x) + cos(x) + erf(x) + floor(x) + ceil(x) + x ** 0.3"

@@ -13,6 +13,8 @@ from library_kernels import add_untuned
 from support import CHECKOUT, STRICT
 from temp_project import Project
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = CHECKOUT / "examples/gpt2.py"
 GPT2 = runpy.run_path(str(SCRIPT))["GPT2"]
 WORDS, WIDTH, HEADS = 53, 36, 3

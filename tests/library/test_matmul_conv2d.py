@@ -22,12 +22,13 @@ def check_random_calls(project, threads, *dtypes, layouts="dense,views"):
     run_python(script, project / "generated/bundle", layouts, *dtypes, env=env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "layouts"),
     [
-        pytest.param("float32", "dense,views", marks=pytest.mark.slow),
-        pytest.param("float64", "dense,views", marks=pytest.mark.slow),
-        pytest.param("int8", "views", marks=pytest.mark.slow),
+        ("float32", "dense,views"),
+        ("float64", "dense,views"),
+        ("int8", "views"),
         ("int8", "dense"),
     ],
 )
@@ -49,6 +50,7 @@ def test_layouts_that_the_kernel_cannot_read_are_copied(project):
         assert matmul.counters(reset=True).copied > 0
 
 
+@pytest.mark.slow
 def test_an_int8_sum_that_could_overflow_is_refused(project):
     add_untuned(project, "matmul", ["int8"])
     project.run("targets=host", env=STRICT)

@@ -27,6 +27,7 @@ def check_random_calls(project, threads, *flags):
     return run_python("import random_rows", project / "generated/bundle", *flags, env=env).stdout
 
 
+@pytest.mark.slow
 def test_results_are_right_and_the_same_on_any_number_of_threads(project):
     build(project, "host")
     digest = check_random_calls(project, "1", "--longest")

@@ -277,6 +277,7 @@ def test_an_edit_rebuilds_its_own_section_alone(project):
     assert row["status"] == "rejected" and "configs/conv.config:7" in row["reason"]
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_guides_yaml(project):
     guide = (CHECKOUT / "docs/misa.md").read_text()

@@ -174,6 +174,7 @@ def test_the_driver_runs_what_applies_and_prints_no_time(folder):
     assert "try a smaller -n" in conv(folder, *SMALL, "-n", "1000000", succeeds=False)
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_driver_fails_a_wrong_result(folder):
     """Sums in float32 miss a tolerance of 1e-9."""
@@ -187,6 +188,7 @@ def test_the_driver_fails_a_wrong_result(folder):
     assert not (folder / "out").exists()
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_guides_commands(folder):
     folder.write("igemm_fwd.config", (CHECKOUT / "configs/igemm_fwd.config").read_text())

@@ -208,6 +208,7 @@ def test_narrow_output_may_be_set_for_a_whole_file():
     assert [each.types["Out"] for each in expand(read(text))] == ["int8", "int32", "float16"]
 
 
+@pytest.mark.slow
 def test_damaged_files_give_only_clear_errors():
     rng, outcomes = random.Random(0), set()
     pieces = [*"[](){},='\"#\n-0", "99999999999", "[codegen]", "'seq'", "options", ""]

@@ -240,6 +240,7 @@ def test_other_compilers_build_for_any_cpu(built, tmp_path, cc):
         )
 
 
+@pytest.mark.slow
 def test_every_kind_of_argument_gives_pythons_result(calls_bundle, tmp_path):
     outcomes = c_library.compare(calls_bundle, library_of(calls_bundle, tmp_path), "cpu", 60)
     assert len(outcomes) > 10

@@ -29,6 +29,7 @@ def jobs(project, tmp_path):
     return job
 
 
+@pytest.mark.slow
 @needs_x86
 def test_merged_jobs_dispatch_as_one_build(jobs, project, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNMILL_CACHE", str(tmp_path / "cache"))
@@ -52,6 +53,7 @@ def test_merged_jobs_dispatch_as_one_build(jobs, project, tmp_path, monkeypatch)
         merge_into(str(project.root), [low])
 
 
+@pytest.mark.slow
 @needs_x86
 @pytest.mark.parametrize(
     ("path", "old", "new", "cause"),

@@ -102,6 +102,7 @@ def test_the_stubs_type_a_call(wheels, tmp_path):
     assert {line.split(":")[1] for line in said.splitlines() if ": error" in line} == {"3", "4"}
 
 
+@pytest.mark.slow
 @needs_linux
 def test_equal_inputs_give_equal_bytes(wheels, tmp_path):
     _, threaded, files, _ = wheels
@@ -189,6 +190,7 @@ def test_glibcs_vector_library_is_left_to_the_system(project):
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "mvec" in name]
 
 
+@pytest.mark.slow
 def test_a_bundle_says_what_made_it(project, tmp_path):
     project.kernel(text='#include "factor.h"\n' + DOUBLE_C, keys="tunables: {unused: [1, 2]}")
     project.write("kernels/double/factor.h", "#define FACTOR 2\n")

@@ -20,6 +20,7 @@ def test_every_line_is_read_and_written_back_unchanged():
     assert record.to_bytes() == RECORD.read_bytes()
 
 
+@pytest.mark.slow
 @needs_x86
 def test_a_build_makes_its_dispatch_tables_from_it(project):
     project.copy_in(RELEASED)

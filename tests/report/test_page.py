@@ -116,6 +116,7 @@ def test_no_file_outside_generated_enters_the_page(sample):
     assert b"PRIVATE" not in page_of(sample)
 
 
+@pytest.mark.slow
 @needs_chromium
 def test_a_real_build_that_fails_and_is_mended(project, visit):
     project.kernel(keys="tunables: {unroll: [1, 2]}")

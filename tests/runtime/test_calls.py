@@ -207,6 +207,7 @@ def test_debug_levels_of_the_builder(project, level):
     assert ("out[i] = 2 * x[i];" in log) == ("the compiler took" in log) == (level == "2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "file", "old", "new", "cause"),
     [

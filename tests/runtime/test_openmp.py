@@ -101,6 +101,7 @@ def take_steps(built, way, steps, env=None, prefix=()):
 each_way = pytest.mark.parametrize("way", ["extension", "ctypes", "C"])
 
 
+@pytest.mark.slow
 @each_way
 @pytest.mark.parametrize("steps", ["bkfkfk", "obkfk", "bktkfk", "bktfk", "obfkfk", "ofbkfk"])
 def test_a_forked_child_gets_its_whole_team(built, way, steps):

@@ -35,6 +35,7 @@ def test_a_pickle_keeps_the_settings_and_survives_a_change_of_folder(calls_bundl
     assert affine.counters().calls == 1
 
 
+@pytest.mark.slow
 def test_a_spawned_process_runs_the_kernel_that_was_sent_even_after_a_rebuild(project):
     project.kernel()
     project.run()

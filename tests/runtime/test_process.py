@@ -35,6 +35,7 @@ def test_a_long_call_releases_the_gil_even_after_brief_ones(calls_bundle, call_p
     assert flags[0] == 2
 
 
+@pytest.mark.slow
 def test_many_threads_with_many_shapes(calls_bundle, call_path):
     lib, memory = kernmill_runtime.load(calls_bundle), np.arange(5000, dtype=np.int32)
     lengths = np.random.default_rng(0).integers(1, 5000, 4000)
@@ -74,6 +75,7 @@ def test_an_openmp_kernel_returns_in_a_forked_child(project):
     assert run_python(script, project / "generated/bundle").stdout == "0 1998.0\n" * 2
 
 
+@pytest.mark.slow
 def test_bundles_with_equal_symbols_coexist_and_a_rebuilt_one_loads(project, tmp_path):
     def build(place, factor):
         text = f'__attribute__((visibility("default"))) float factor = {factor};\n'

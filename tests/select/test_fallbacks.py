@@ -22,6 +22,7 @@ def shipped(project):
     return sorted(each["id"].split("-")[1] for each in manifest["kernels"]["double"]["variants"])
 
 
+@pytest.mark.slow
 def test_a_prototype_with_long_ships_beside_one_with_int(project):
     project.kernel(text=NARROW_OR_WIDE, top="build: tuned", keys="tunables: {bits: [32, 64, 256]}")
     project.run()
@@ -31,6 +32,7 @@ def test_a_prototype_with_long_ships_beside_one_with_int(project):
     assert shipped(project) == ["bits32", "bits64"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bits", "guard"), [("[64, 32]", ""), ("[32, 64]", "guard: n < 9999")])
 def test_nothing_more_is_compiled_where_the_fallback_takes_every_call(project, bits, guard):
     keys = f"tunables: {{bits: {bits}}}\n{guard}"
@@ -39,6 +41,7 @@ def test_nothing_more_is_compiled_where_the_fallback_takes_every_call(project, b
     assert len(project.report()) == 1
 
 
+@pytest.mark.slow
 @needs_triton
 def test_triton_with_wide_indices_ships_beside_narrow_ones(project):
     text = DOUBLE_TRITON.replace(" n, BLOCK", " n: tl.int64, WIDE: tl.constexpr, BLOCK")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from needs import needs_x86
 
 CONFIG = """\
@@ -23,6 +25,7 @@ implementations:
 """
 
 
+@pytest.mark.slow
 @needs_x86
 def test_a_new_record_has_the_digests_that_the_first_release_wrote(project):
     project.kernel()

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from kernmill.records.record import shape_text
 from kernmill.select.nearest import NearestShapes, distance
 
@@ -20,6 +22,7 @@ def test_the_nearest_shape_is_the_first_that_a_full_search_finds():
         assert tree.nearest(shape) == min(shapes, key=lambda text: distance(shape, shapes[text]))
 
 
+@pytest.mark.slow
 def test_expand_opens_no_new_variant_and_keeps_the_built_ones(project):
     project.kernel(keys="tunables: {unused: [1, 2]}")
     project.run()

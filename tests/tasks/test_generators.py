@@ -80,6 +80,7 @@ def test_one_run_ends_up_current_and_runs_only_the_tasks_that_it_needs(project):
     assert copied(project) == {*OF_DOUBLE, "other.h"}
 
 
+@pytest.mark.slow
 def test_a_generator_that_is_selected_runs_once_with_its_options(project):
     project.write("specs/table", "21")
     project.run("bundle", "inner", "--suffix", "1", "outer")
@@ -87,6 +88,7 @@ def test_a_generator_that_is_selected_runs_once_with_its_options(project):
     assert (project / "kernels/double/inner.h").read_text().endswith("21")
 
 
+@pytest.mark.slow
 def test_a_generator_that_fails_stops_only_the_kernels_that_need_it(project):
     project.run()
     (project / "specs/inner.h").unlink()
@@ -107,6 +109,7 @@ def task_headers():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("selector", ["headers", "headers:late.h", "kernels/late.h"])
 def test_a_selected_task_that_doit_creates_late_runs_before_the_kernel(project, selector):
     project.write("dodo.py", (project / "dodo.py").read_text() + DELAYED)

@@ -28,6 +28,7 @@ def add_tasks(project, text):
     project.write("dodo.py", (project / "dodo.py").read_text() + text)
 
 
+@pytest.mark.slow
 def test_a_build_and_then_nothing(project):
     output = project.run()
     assert re.search(r"^3 variants: 3 built, 0 reused, 0 failed", output, re.MULTILINE)
@@ -60,6 +61,7 @@ def test_a_build_and_then_nothing(project):
     assert times() == before
 
 
+@pytest.mark.slow
 def test_a_partial_build_counts_the_variants_that_it_leaves(project):
     for stage in ("expand", "render"):
         assert "3 variants: 0 built, 0 reused, 0 failed, 3 not compiled yet" in project.run(stage)
@@ -67,6 +69,7 @@ def test_a_partial_build_counts_the_variants_that_it_leaves(project):
     assert "3 variants: 0 built, 1 reused, 0 failed, 2 not compiled yet" in project.run("expand")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["build", "bundle"])
 def test_build_is_another_name_for_bundle(project, task):
     assert "generated/bundle was written" in project.run("--single", task)
@@ -76,6 +79,7 @@ def test_build_is_another_name_for_bundle(project, task):
     assert (project / f"generated/{FIRST}/kernel.so").exists()
 
 
+@pytest.mark.slow
 def test_selectors(project):
     assert project.work("render") == (0, 0)
     assert project.work(f"compile:{FIRST}") == (1, 0)
@@ -89,6 +93,7 @@ def test_selectors(project):
     assert len(project.report()) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -111,6 +116,7 @@ def test_a_selector_that_matches_nothing_is_an_error(project, arguments):
     assert arguments[-1].rpartition("=")[2] in project.fail(*arguments)
 
 
+@pytest.mark.slow
 def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
@@ -143,6 +149,7 @@ def test_forget_makes_tasks_really_run(project):
     assert project.work() == (0, 0)
 
 
+@pytest.mark.slow
 def test_clean_removes_the_output_and_nothing_else(project, tmp_path):
     project.run()
     built = tree(project / "generated")
@@ -175,6 +182,7 @@ def test_clean_removes_the_output_and_nothing_else(project, tmp_path):
     assert precious.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_users_own_tasks(project):
     add_tasks(
         project,
@@ -206,6 +214,7 @@ def task_broken():
     assert "hello" not in project.run()
 
 
+@pytest.mark.slow
 def test_a_users_dependencies_follow_the_rules_of_selectors(project):
     needs = {"short": "compile:double", "wild": "verify:double/*", "none": "compile:nothing/*"}
     for name, need in needs.items():
@@ -219,6 +228,7 @@ def test_a_users_dependencies_follow_the_rules_of_selectors(project):
     project.run("clean")
 
 
+@pytest.mark.slow
 @needs_x86
 @needs_triton
 def test_targets(project):
@@ -244,6 +254,7 @@ def test_targets(project):
     assert built() == on_the_host
 
 
+@pytest.mark.slow
 def test_a_broken_config_fails_the_build_but_not_the_other_kernels(project):
     project.edit("configs/double.yaml", "backend: c", "backend: see")
     for arguments in ([], ["compile"], ["compile:double/*"], ["config:double"]):
@@ -328,6 +339,7 @@ def take_log(project):
     return lines
 
 
+@pytest.mark.slow
 def test_tune_runs_alone_and_concludes_before_the_bundle(project):
     add_tasks(project, STAND_INS)
     output = project.run("-n", "4", "mine:a", "bundle", "tune", "mine:b")
@@ -362,6 +374,7 @@ Commands._show = logged
 """
 
 
+@pytest.mark.slow
 def test_commands_take_turns_so_that_their_first_imports_cannot_race(project):
     add_tasks(project, LOGGED_COMMANDS)
     project.run("-n", "4", "report", "wheel", "clib", "show", "double")
@@ -377,6 +390,7 @@ def test_a_failed_tune_stops_neither_the_others_nor_the_conclusion(project):
     assert "did you mean tune:double?" in project.fail("tune:duoble")
 
 
+@pytest.mark.slow
 def test_report_writes_its_page_however_the_build_went(project):
     add_tasks(project, STAND_INS)
     project.edit("kernels/other/loop.c.j2", "2 *", "3 *")
