@@ -51,8 +51,9 @@ def package(project, tmp_path):
     site = tmp_path / "site-packages"
     files = {"__init__.py": "", "kernels.py": KERNEL, "constants.py": "from .inner import *\n"}
     files |= {"inner.py": "from .base import tl\nFACTOR = tl.constexpr(2)\n", "base.py": CONSTANTS}
+    files["__init__.py"] = "import os\nos.path.isdir(f'{__path__[0]}/folder')\n"
     files |= {f"unused{number}.py": "" for number in range(300)}
-    (site / "some").mkdir(parents=True)
+    (site / "some/folder").mkdir(parents=True)
     (site / "some-1.dist-info").mkdir()
     for name, text in files.items():
         (site / "some" / name).write_text(text)
@@ -81,6 +82,7 @@ def test_autotune_configs_and_heuristics_become_variants(project, package):
     assert found[64, False]["guards"][0].startswith("not")
     assert found[32, True]["launches"][0]["block"] == ["64"]
     assert project.work() == (0, 0)
+    assert (project / "generated/.state/kernels/double/stamp").exists()  # so a no-op is fast
 
     edit(package / "inner.py", "constexpr(2)", "constexpr(3)")  # it does not import Triton
     assert "elements of out are wrong" in project.fail()

@@ -164,7 +164,7 @@ def _module_state(kind: str, subject: str, tracker: "DependencyTracker") -> str:
         if subject.endswith("/"):
             entries = tracker.entries(path if inner else os.path.dirname(path))
             states.append(digest_json([each for each in entries if each != "__pycache__"]))
-        elif (state := tracker.digest(path)) != ABSENT:
+        elif not os.path.isdir(path) and (state := tracker.digest(path)) != ABSENT:
             states.append(state)
         elif tracker.exists(path) or not slash:  # a folder, or a part of a namespace package
             states.append(PRESENT)
