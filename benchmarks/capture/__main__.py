@@ -46,6 +46,7 @@ class Benchmark:
         self.rows: dict[tuple[str, str], dict[str, str]] = {}
         self.failures: list[str] = []
         self._measured: dict[tuple[str, str], Measured] = {}
+        self._under_the_jit: dict[str, Future[None]] = {}  # first steps, until they are compared
 
     def _say(self, text: str) -> None:
         print(f"[{time.monotonic() - self._processes.start:5.1f} s] {text}", flush=True)
@@ -146,6 +147,7 @@ class Benchmark:
         for name in names:
             self._first_steps(name, _SERVED)
             self._launch_times(name, _SERVED)
+            self._finish_those_that_are_ready()
 
     def _check(self, name: str) -> None:
         differences: list[float] = []
@@ -162,8 +164,13 @@ class Benchmark:
         if any((self._folder / f"{name}-served-cache").glob("*/*")):
             raise StageError(f"{name}: Triton compiled something while the program was served")
 
-    def _finish(self, name: str, first_steps: "Future[None]") -> None:
-        first_steps.result()
+    def _finish_those_that_are_ready(self) -> None:
+        for name, first_steps in list(self._under_the_jit.items()):
+            if first_steps.done() and _SERVED in self.rows.get((name, "first step"), ()):
+                self._finish(name)
+
+    def _finish(self, name: str) -> None:
+        self._under_the_jit.pop(name).result()
         with self._stage():
             self._check(name)
         self._launch_times(name, _TRITON)
@@ -175,16 +182,13 @@ class Benchmark:
         submit = self._pool.submit
         for name in names:
             self._start(name, _TRITON)
-        under_the_jit = {name: submit(self._first_steps, name, _TRITON) for name in names}
+            self._under_the_jit[name] = submit(self._first_steps, name, _TRITON)
         groups = {self._folder / "first": names[:1], self._folder / "others": names[1:]}
         captures = {p: submit(self._capture, group, p) for p, group in groups.items() if group}
         for project, captured in captures.items():
             self._serve(groups[project], project, captured)
-            for name in [name for name in under_the_jit if (name, _SERVED) in self._measured]:
-                if under_the_jit[name].done():
-                    self._finish(name, under_the_jit.pop(name))
-        for name in sorted(under_the_jit, key=lambda name: not under_the_jit[name].done()):
-            self._finish(name, under_the_jit[name])
+        for name in sorted(self._under_the_jit, key=lambda n: not self._under_the_jit[n].done()):
+            self._finish(name)
 
 
 def main() -> None:
