@@ -1,5 +1,6 @@
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -98,6 +99,18 @@ def test_deleted_tunables_come_back_only_with_another_autotuner():
     text = merge(text, seen({"n": "i32"}, configs=[{"B": "64", "num_warps": "8"}, *CONFIGS[2:]]))
     assert [[each["B"] for each in line] for line in variants(text)] == [["64", "32", "32"], ["32"]]
     assert "# faster" in text and "# rare" in text
+
+
+@pytest.mark.parametrize("was_sampled", [False, True])
+def test_a_launch_that_pruning_leaves_no_shipped_config_gets_its_own_line(was_sampled):
+    def pruned(kept):
+        launch = seen({"n": "i32"}, kept, was_sampled=was_sampled)
+        return replace(launch, function=replace(launch.function, is_pruned=True))
+
+    launches = pruned(CONFIGS), pruned(CONFIGS[:2]), pruned(CONFIGS[2:]), pruned(CONFIGS[2:3])
+    text = merge("", *launches)
+    assert [line[0]["B"] for line in variants(text)] == ["16", "32"]
+    assert merge(merge("", launches[0]), *launches) == merge(text, *launches) == text
 
 
 def test_edits_to_a_line_and_to_the_targets_stay():

@@ -56,7 +56,9 @@ def _new_lines(
     tunables: Sequence[Values],
     shared: Values,
 ) -> list[Line]:
-    listed = {key for each in old for key in Line(each.values, list(each.configs)).variants()}
+    old_variants = [Line(each.values, list(each.configs)).variants() for each in old]
+    listed = {key for each in old_variants for key in each}
+    firsts = {key for each in old_variants for key in each[:1]}  # only these ship before tuning
     covered, lines = set(listed), []
     for observation in observations:
         line = _line_of(observation.launches, tunables)
@@ -65,9 +67,11 @@ def _new_lines(
         variants = line._replace(values={**shared, **line.values}).variants()
         # If an earlier capture saw such a launch, the user has taken out what its line lacks.
         is_narrowed = observation.was_sampled and not listed.isdisjoint(variants)
-        if not is_narrowed and not covered.issuperset(variants):
+        would_miss = observation.function.is_pruned and firsts.isdisjoint(variants)
+        if would_miss or not (is_narrowed or covered.issuperset(variants)):
             lines.append(line)
             covered.update(variants)
+            firsts.add(variants[0])
     return lines
 
 
