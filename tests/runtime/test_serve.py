@@ -149,6 +149,21 @@ def test_decorators_hooks_and_warmup_work_as_in_triton(script):
 
 
 @needs_nvrtc
+def test_the_hook_of_an_only_config_runs_once_for_each_launch(script):
+    script("""
+        from triton.tools.tensor_descriptor import TensorDescriptor
+        triton.set_allocator(lambda *request: odd)
+        calls, source = [], TensorDescriptor(x, [40, 32], [32, 1], [8, 32])
+        ops.copy_tiles.configs[0].pre_hook = lambda named: calls.append(ops.set_block(named))
+        for rows in 40, 40, 48:
+            ops.copy_tiles[(3,)](source, out, rows)
+        assert len(calls) == served.hits == 3
+        assert "out is bf16" in cause(ops.copy_tiles, source, Tensor(2 << 40, tl.bfloat16), 40)
+        assert len(calls) == 4
+    """)
+
+
+@needs_nvrtc
 def test_an_autotuners_own_run_is_skipped_only_if_idle_and_dynamo_stays_out(script):
     pytest.importorskip("torch")
     script("""

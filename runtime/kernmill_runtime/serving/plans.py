@@ -256,6 +256,8 @@ class Planner:
             )
         shipped = [match.arguments for match in built.matches]
         offered = list(candidates(function, decorators, kept, shipped))
+        if len(kept) == len(offered) == 1 and kept[0].pre_hook:  # Triton runs this hook only once
+            return self._configured_at_each_launch(form, server, [offered[0].config])
         attempts: list[Texts] = []
         choices: list[tuple[Match, Candidate]] = []
         for each in offered:
@@ -320,8 +322,8 @@ class Planner:
                 if plan.is_hit:
                     break
             else:
-                config = configs[0]
-                configure(named, config, ())
+                if config is not configs[0]:
+                    configure(named, config := configs[0], ())
             autotuner.best_config = config
             if plan.is_hit and not has_own_run:
                 return (plan.warm_up if warmup else plan.launch)(grid, own)
