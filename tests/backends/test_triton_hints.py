@@ -106,3 +106,43 @@ def test_amd_gets_buffer_instructions(project):
     assert launched(project, variant, *call, suffix="s") == wanted
     large = launched(project, variant, 2**14, 2**16, 32, 16, 1, suffix="s")
     assert not re.search("buffer_(load|store)", large)
+
+
+PADDED_ROWS = """\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def double(x, out, x_stride0):
+    row, i = tl.program_id(0), tl.arange(0, 1024)
+    factor = 3 if x_stride0 % 16 == WRONG_REMAINDER else 2
+    start = row * (x_stride0 // 4 * 2 + x_stride0 // 2)  # its code depends on the stride's hint
+    tl.store(out + row * 1024 + i, factor * tl.load(x + start + i))
+"""
+PADDED_CONFIG = """\
+inputs: {x: {type: "float16[m, 1024]", strided: true}}
+outputs: {out: "float16[m, 1024]"}
+reference: reference.py:double
+shapes: [{m: 5}]
+implementations:
+  rows:
+    backend: triton
+    source: rows.py
+    targets: sm_90
+    guard: ["stride(x, 1) == 1", "stride(x, 0) % 8 == 0"]
+    grid: m
+"""
+
+
+def test_a_binary_that_only_a_view_runs_is_verified(project):
+    """Contiguous rows get the binary for multiples of 16, and only padded ones the general one."""
+    project.env |= NO_GPU
+    project.write("kernels/reference.py", "def double(x):\n    return 2 * x\n")
+    project.write("kernels/rows.py", PADDED_ROWS.replace("WRONG_REMAINDER", "1"))
+    project.write("configs/double.yaml", PADDED_CONFIG)
+    assert "runs launch" not in project.run()
+    assert len(project.shipped("double")[0]["launches"]) == 2
+    project.write("kernels/rows.py", PADDED_ROWS.replace("WRONG_REMAINDER", "8"))
+    project.fail("-c")
+    assert {row["status"] for row in project.report()} == {"failed"}

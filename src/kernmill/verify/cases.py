@@ -28,7 +28,7 @@ from .data_kinds import (
     has_indices,
     has_long_narrow_sum,
 )
-from .grid_cases import describe_unrun_launches, grid_cases, launch_cases
+from .grid_cases import grid_cases, launch_cases
 from .mixed_cases import mixed_cases
 from .scalar_cases import scalar_cases
 from .solver import Solver, Values
@@ -64,6 +64,7 @@ class Case(NamedTuple):
     is_pooled: bool = False  # one of many equal calls whose results are checked for bias together
     view_turn: int = 0  # chooses the axes that are broadcast
     is_mixed: bool = False  # from mixed_cases.py; its seed chooses the threads and the guard page
+    launch: int | None = None  # the launch whose condition its strides must meet
 
     @property
     def seed(self) -> int:
@@ -308,7 +309,7 @@ class CaseFinder:
         found = [(values, NORMAL, False) for values in distinct]
         if found and self._costs.fits(distinct[0], self._budgets.smallest):
             found += ((each, kind, False) for each, kind in self._extreme_data_cases(distinct[0]))
-        omitted = describe_unrun_launches(self._solver, distinct) if distinct else []
+        omitted = []
         if missing := sum(values not in calls for values in over_budget):
             remedy = "" if memory else "; cases=full runs them"
             omitted.append(f"{missing} of the config's shapes did not fit the budget{remedy}")

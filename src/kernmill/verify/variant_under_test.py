@@ -50,6 +50,7 @@ class VariantUnderTest:
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))
         self._resolver.layouts_to_try = functools.partial(_layouts_to_try, self.signature)
         self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
+        self.launches_run: set[int] = set()  # their numbers
 
     def keywords(self, narrowed: Signature) -> dict[str, Any]:
         """The call's keyword options. `narrowed` is the signature with all options fixed."""
@@ -61,6 +62,8 @@ class VariantUnderTest:
         return self._resolver.call_type(self._resolver, (), named, transposed)
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
+        if plan := call.choice.plan:
+            self.launches_run.update(step.launch.number for step in plan.launches)
         if level := debug_level():
             CallMonitor(self._kernel, None, level).run(call, workspace)
         else:

@@ -41,6 +41,7 @@ from .checks import (
 from .coverage import TracedKernel, measure_coverage
 from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE, ZERO
 from .gpu_memory import gpu_memory
+from .grid_cases import describe_unrun_launches, launch_view_cases, solver_for_launch
 from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
 from .lists import draw_items, item_limit
@@ -81,6 +82,8 @@ def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
     found = CaseFinder(solver, settings, on_device).find()
     if isinstance(solver, ViewSolver):
         found.cases.extend(view_cases(solver, found.cases, settings))
+        for launch, values in launch_view_cases(solver, settings, on_device) if found.cases else ():
+            found.cases.append(Case(len(found.cases), values, launch=launch))
     return solver, found
 
 
@@ -238,13 +241,16 @@ class Verifier:
             self._last_run = checker.run_after(self._last_run, change)
 
     def _test_case(self, case: Case) -> TestCase:
-        signature, scope = self.solver.signature.given(case.values), self.solver.scope(case.values)
+        solver = self.solver
+        if case.launch is not None:
+            solver = solver_for_launch(solver, case.launch, ViewSolver)
+        signature, scope = solver.signature.given(case.values), solver.scope(case.values)
         test = TestCase(signature, self.settings.launch["types"], self.settings.data, case, scope)
         if signature.ragged_sizes and not case.is_tuned:
-            test = test._replace(items=draw_items(self.solver, case.values, case.seed))
-        if isinstance(self.solver, ViewSolver):
+            test = test._replace(items=draw_items(solver, case.values, case.seed))
+        if isinstance(solver, ViewSolver):
             maps_lazily = self.device is cpu() and sys.platform == "linux"
-            return test._replace(views=CaseViews(self.solver, case, self.settings, maps_lazily))
+            return test._replace(views=CaseViews(solver, case, self.settings, maps_lazily))
         return test
 
     def _check_broadcast(self, test: TestCase, seconds: float) -> None:
@@ -427,6 +433,7 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
             (
                 job.key.machine.note,
                 unmoved,
+                *describe_unrun_launches(solver, verifier.subject.launches_run),
                 *omitted,
                 verifier.growth.note,
                 verifier.scalars.note,
