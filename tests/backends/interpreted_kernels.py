@@ -255,6 +255,17 @@ def test_libdevice(name, wanted):
     np.testing.assert_allclose(out, [wanted(float(each)) for each in x], 2e-7)
 
 
+@triton.jit
+def methods(x, out):
+    values = tl.load(x + tl.arange(0, 4))
+    tl.store(out + tl.arange(0, 4), values.floor().exp2() + ((values > 0) + (values > 1)))
+
+
+def test_math_functions_as_methods_and_a_sum_of_bits():
+    run(methods, 1, np.float32([-1.5, 0.25, 1.5, 3]), out := zeros(4, np.float32))
+    np.testing.assert_array_equal(out, [0.25, 2, 2, 8])
+
+
 @pytest.mark.skipif(triton.__version__ >= "3.7", reason="block pointers may be gone")
 def test_a_race_through_block_pointers():
     @triton.jit

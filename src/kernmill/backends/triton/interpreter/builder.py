@@ -119,6 +119,8 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
 
     def binary_op(self, left: Any, right: Any, operation: Any) -> Any:
         """Triton gives a comparison its operands' dtype, to which a broadcast would convert."""
+        if left.data.dtype == bool and operation in (np.add, np.subtract):
+            operation = np.not_equal  # one bit wraps around, which Triton 3.6 gets wrong
         result = super().binary_op(left, right, operation)
         return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 

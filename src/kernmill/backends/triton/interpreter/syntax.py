@@ -101,6 +101,14 @@ _BUILT_IN: dict[int, Callable[..., Any]] = {
 }
 
 
+def _is_math_method(function: Any) -> bool:
+    """As `x.exp` is. Triton 3.6 does not mark these as built in."""
+    if not isinstance(getattr(function, "__self__", None), tl.tensor):
+        return False
+    signature = getattr(function, "__signature__", None)
+    return signature is not None and "_semantic" in signature.parameters
+
+
 def callee(function: Any) -> Any:
     function = plain(function)
     module = getattr(function, "__module__", None) or ""
@@ -108,7 +116,7 @@ def callee(function: Any) -> Any:
         return functools.partial(call_libdevice, function.__name__)
     if module.startswith("triton.") and module.endswith(".gdc"):
         return lambda: None  # the previous launch has always ended
-    if tl.core.is_builtin(function):
+    if tl.core.is_builtin(function) or _is_math_method(function):
         return functools.partial(function, _semantic=semantic)
     return _BUILT_IN.get(id(function), function)
 
