@@ -40,6 +40,8 @@ assert torch.version.hip is None and torch.version.cuda and not hasattr(torch, "
 assert get_device_capability(0) == (9, 0) and "H100" in torch.cuda.get_device_name()
 assert torch.cuda.get_device_properties(DEVICE).multi_processor_count == 132
 assert triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"] == 232448
+assert torch.finfo(torch.float8_e4m3fn).max == 448 and torch.finfo(torch.bfloat16).eps == 2**-7
+assert torch.iinfo(torch.int).min == -(2**31) and TYPES[torch.half] == tl.float16
 
 
 class Double(torch.autograd.Function):
@@ -111,8 +113,8 @@ def test_errors_name_the_stand_in_only_where_it_is_the_cause(project, site):
     project.write("kernels/own/inner/module.py", "")
     project.write("kernels/own/__init__.py", "import own.inner.module\n1 / 0\n")
     sources = {
-        "number": "import torch\nLIMIT = float(torch.finfo(torch.half).max)\n",
-        "constant": "import torch\nFACTOR = triton.language.constexpr(torch.finfo().bits)\n",
+        "number": "import torch\nLIMIT = float(torch.ones(2).sum())\n",
+        "constant": "import torch\nFACTOR = triton.language.constexpr(torch.ones(2).numel())\n",
         "package": "import torch\nimport broken\n",
         "project": "import torch\nimport own\n",
         "skipped": "import torch\nFACTOR = torch.ones(1, device='cuda').item()\n",

@@ -117,14 +117,15 @@ def test_a_heuristic_that_gives_a_size_has_a_variant_for_each_shape(project, pac
         package / "kernels.py",
         '    "IS_EVEN": lambda args: args["n"] % args["BLOCK"] == 0,',
         '    "BLOCK": lambda args: triton.next_power_of_2(args["x"].shape[0]),\n'
-        '    "num_warps": lambda args: 1 if args["x"].element_size() == 4 else 2,',
+        '    "num_warps": lambda args: 1 if args["x"].element_size() == 4 else 2,\n'
+        '    "IS_EVEN": lambda args: args["x"].stride(-1) == 0 or not args["x"].is_contiguous(),',
     )
     project.edit("configs/double.yaml", "cdiv(n, BLOCK)", "1")
-    project.edit("configs/double.yaml", "None", "None, IS_EVEN: false")
     project.run()
     found = {v["tunables"]["BLOCK"]: v for v in unhinted(project)}
     assert found.keys() == {128, 256} and "next_pow2(n) == 128" in found[128]["guards"]
     assert found[128]["launches"][0]["block"] == ["32"]
+    assert len(project.report()) == 4  # the strides of a contiguous tensor split no variant
 
 
 def test_a_source_that_builds_without_its_decorators_keeps_its_variants(project, package):

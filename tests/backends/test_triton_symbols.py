@@ -29,6 +29,7 @@ FUNCTIONS = [
     lambda m, n: n in (1, 2, 64),
     lambda m, n: isinstance(n, int) and 100 - n > -3,
     lambda m, n: Tensor("x", "float16", [m, n], [n, 1]).numel() % 3 != 0,
+    lambda m, n: Tensor("x", "float16", [m, 4], [n, 1]).is_contiguous(),
 ]
 
 

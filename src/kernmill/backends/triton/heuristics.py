@@ -18,6 +18,7 @@ from ...model.combinations import calls_to_specialize
 from ...model.spec import Clause, Decorated, Value
 from ...model.variants import Variant
 from .arguments import Constexpr, TritonArgument, launch_arguments
+from .divisors import with_sizes_for_strides
 from .questions import Decision, KnownArgument, Question
 
 
@@ -37,7 +38,8 @@ def _known(argument: TritonArgument, launch: Variant) -> KnownArgument:
     if (tensor := launch.tensors.get(described.get("tensor", argument.text))) is None:
         return KnownArgument(argument.text)
     shape = tensor.shape or ()
-    strides = [parse(f"stride({tensor.name}, {axis})") for axis in range(len(shape))]
+    reads = (parse(f"stride({tensor.name}, {axis})") for axis in range(len(shape)))
+    strides = [with_sizes_for_strides(each, launch) for each in reads]
     zeroed = [each.tensor.name for each in launch.implementation.workspace if each.is_zeroed]
     return KnownArgument(
         tensor.name,

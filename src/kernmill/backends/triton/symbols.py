@@ -143,6 +143,15 @@ class Tensor:
             product = size * product
         return product
 
+    def is_contiguous(self) -> bool:
+        """The runtime gives an axis of length 1 the stride that it has in a contiguous tensor."""
+        step: Any = 1
+        for size, stride in reversed([*zip(self.shape, self._strides, strict=True)]):
+            if stride != step:
+                return False
+            step = step * size
+        return True
+
     def element_size(self) -> int:
         return self._dtype.size
 

@@ -5,8 +5,11 @@ import functools
 import inspect
 import re
 import traceback
+from types import SimpleNamespace
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import triton
 
 from .top_level import skip_statement
@@ -18,6 +21,10 @@ _OPERATORS = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor",
     "lshift", "rshift",
 )  # fmt: skip
+_DTYPE_ALIASES = {
+    "half": "float16", "float": "float32", "double": "float64",
+    "short": "int16", "int": "int32", "long": "int64",
+}  # fmt: skip
 
 
 class _Version(str):
@@ -123,10 +130,27 @@ for _operator in (
 StandIn.__name__ = STAND_IN  # Python's own messages name the type
 
 
+def _numpy_dtype(dtype: StandIn) -> np.dtype[Any]:
+    return np.dtype(dtype.__name__.removeprefix("torch."))
+
+
+def _finfo(dtype: StandIn | None = None) -> SimpleNamespace:
+    facts = ml_dtypes.finfo(_numpy_dtype(dtype) if dtype else np.float32)  # type: ignore[no-untyped-call]
+    names = "min", "max", "eps", "tiny", "smallest_normal"
+    return SimpleNamespace(bits=facts.bits, **{name: float(getattr(facts, name)) for name in names})
+
+
+def _iinfo(dtype: StandIn) -> SimpleNamespace:
+    facts = np.iinfo(_numpy_dtype(dtype))
+    return SimpleNamespace(bits=facts.bits, min=facts.min, max=facts.max)
+
+
 @functools.cache
 def _torch() -> StandIn:
     torch = StandIn("torch")
     vars(torch)["__version__"] = vars(torch.version)["__version__"] = _Version(_VERSION)
+    aliases = {alias: getattr(torch, name) for alias, name in _DTYPE_ALIASES.items()}
+    vars(torch).update(aliases, finfo=_finfo, iinfo=_iinfo)
     return torch
 
 
