@@ -146,9 +146,11 @@ def test_samples_are_bounded(captured):
     assert [each.is_written for each in large.buffers] == [False, True]
     assert not large.is_whole
     assert "1 sample kept only the smaller tensors" in captured.output
-    assert not samples(captured, "gather")
-    assert "gather: no sample, since it casts integers to pointers" in captured.output
     assert (captured / "captures/.gitignore").read_text().endswith("\n*\n")
+
+
+def test_a_function_that_casts_integers_to_pointers_is_built_but_not_replayed(captured):
+    assert "it casts integers to pointers, so no sample" in captured.run("verify:gather")
 
 
 def test_capturing_again_changes_no_byte_and_the_configs_build(captured):

@@ -14,3 +14,4 @@ class MemoryUse(NamedTuple):
     # Whether it uses what other programs have done so far, as with a lock or a shared counter.
     depends_on_order: bool = False
     fraction_bits: int = 52  # of the coarsest float that it computes with, leaving out float8
+    casts_to_pointers: bool = False  # if so, it reaches memory that no argument points into

@@ -39,7 +39,7 @@ def make_scale(factor):
 
 @triton.jit
 def gather(table, out):
-    tl.store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.float32))))
+    tl.store(out, tl.load(tl.load(table).to(out.dtype)))
 
 
 def sum_of(n, activation):

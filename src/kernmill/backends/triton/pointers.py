@@ -86,4 +86,4 @@ def find_memory_use(ttir: str, parameters: Sequence[Sequence[str]]) -> MemoryUse
 
     bits = min(map(_FRACTION_BITS.__getitem__, _FLOAT_TYPE.findall(ttir)), default=52)
     uses = names(_READ), names(_WRITTEN), names(_ATOMIC), names(_ALIGNED)
-    return MemoryUse(*uses, reader.depends_on_order, bits)
+    return MemoryUse(*uses, reader.depends_on_order, bits, "= tt.int_to_ptr " in ttir)

@@ -27,7 +27,7 @@ from kernmill_runtime.serving.identity import (
 from ...model.project import KERNELS
 from ...util.files import digest_json
 from ..observations import Function, Location, RunSettings, Values
-from .calls import Call, mentions
+from .calls import Call
 from .extraction import extract
 from .location import import_path, module_name
 
@@ -97,7 +97,6 @@ class CapturedFunction:
     def __init__(self, settings: RunSettings, function: Any, autotuner: Any) -> None:
         self._settings, self.function, self.autotuner = settings, function, autotuner
         self.identity = identify(function)
-        self.casts_to_pointers = mentions(function, "pointer_type(")
         self.files: dict[str, str] = {}  # copies of the functions that are passed as constants
         self._parameters = {each.name: each for each in parameters_of(function)}
         self._names: dict[str, str] = {}

@@ -195,9 +195,7 @@ class Recorder:
         if is_graph_capturing() or not math.prod(call.grid_size()):
             pending.is_settled = False
             return None
-        pending.is_full = True  # if one of these raises
-        if pending.captured.casts_to_pointers:
-            raise NoSampleError("it casts integers to pointers, whose memory cannot be known")
+        pending.is_full = True  # if what follows raises
         if pending.captured.description.target is None and (name := interpreter.missing_package()):
             raise NoSampleError(f"the program's Python lacks {name}, which the interpreter needs")
         snapshot = Snapshot(call.passed(), self._settings.sample_bytes)

@@ -19,6 +19,8 @@ def find_samples(artifact: Artifact, index: SampleIndex | None) -> SampleSet | s
     variant, captured = artifact.variant, artifact.call_spec.captured
     launched_with = CapturedOptions.of(variant.implementation).stands_for
     assert captured is not None
+    if captured_binary(artifact).memory.casts_to_pointers:
+        return "it casts integers to pointers, so no sample holds all of its memory"
     if not index or not index.by_path:
         return f"{CAPTURES}/ has no sample to replay; run `kernmill capture`"
     if cases := index.uses(launched_with, captured["fingerprint"]):
