@@ -174,9 +174,9 @@ class ConfigMerge:
         lines = _new_lines(self._observations, (), tunables, {})
         seen = [each.values for each in lines]
         kept = [line for each in old_lines if (line := _fitting(self._function, each, tunables))]
-        lines += [
-            each for each in kept if each not in lines and (others or each.values not in seen)
-        ]
+        for each in kept:
+            if each not in lines and (others or each.values not in seen):
+                lines.append(each)
         shared = _common(self._function, lines) if lines else {}
         config.set("shared", config_text.shared_text(shared) if shared else None)
         texts = [_line_text(each, shared, tunables) for each in lines]
