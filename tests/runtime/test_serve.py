@@ -164,6 +164,17 @@ def test_the_hook_of_an_only_config_runs_once_for_each_launch(script):
 
 
 @needs_nvrtc
+def test_a_config_may_set_a_parameter_that_is_no_constant(script):
+    script("""
+        launched = launch(ops.repeat, out, grid=lambda named: (96 // named["count"],))
+        assert launched.values["count"] == 3 and launched.geometry.startswith("32,1,1 ")
+        ops.repeat.configs = [triton.Config({"count": 1})]
+        ops.repeat[(1,)](out)
+        assert served.misses[-1].cause == "its autotuner keeps no config that was built"
+    """)
+
+
+@needs_nvrtc
 def test_an_autotuners_own_run_is_skipped_only_if_idle_and_dynamo_stays_out(script):
     pytest.importorskip("torch")
     script("""
@@ -211,6 +222,9 @@ def test_a_miss_names_its_cause_once_and_nothing_stale_runs(script):
         assert cause(ops.add, x, None, out, 1 << 32).startswith("n is i64/16 (built: i32")
         assert cause(ops.scale, Tensor(1 << 40, tl.float16), out, 64).startswith("x is fp16*/16")
         assert cause(ops.total, x, out, 96) == "EVEN is False (built: True)"
+        configs, ops.total.configs = ops.total.configs, [triton.Config({"BLOCK": 16})]
+        assert cause(ops.total, x, out, 64) == "BLOCK is 16 (built: 64)"
+        ops.total.configs = configs
         os.environ["TRITON_F32_DEFAULT"] = "ieee"
         assert cause(ops.add, odd, None, out, 16) == "$TRITON_F32_DEFAULT is ieee (built: not set)"
         del os.environ["TRITON_F32_DEFAULT"]

@@ -1,14 +1,14 @@
 """Does what `triton.heuristics` and `triton.autotune` do before a launch, without any timing."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from triton.runtime.autotuner import Autotuner, Heuristics
 
-from .identity import Binding, is_triton_function, unread_constants
+from .identity import Binding, is_triton_function, parameters_of, unread_constants
 from .lookup import Texts
-from .spelling import DEFAULT_OPTIONS, SpellingError, parse_constant, spell_constant
+from .spelling import DEFAULT_OPTIONS, SpellingError, parse_constant, spell_argument, spell_constant
 
 Heuristic = tuple[str, Callable[[dict[str, Any]], Any]]
 
@@ -72,8 +72,14 @@ def kept_by_pruning(autotuner: Any, named: Mapping[str, Any], positional: int) -
     return list(own.prune_configs(dict(items[positional:])))
 
 
-def spell_config(config: Any, parameters: Collection[str]) -> dict[str, str]:
-    texts = {name: spell_constant(value, True) for name, value in config.all_kwargs().items()}
+def spell_config(config: Any, parameters: Mapping[str, Any]) -> dict[str, str]:
+    """A config may also set a parameter that is no `tl.constexpr`. Only its type counts then."""
+    texts = {
+        name: spell_argument(parameters[name], value, True)
+        if name in parameters
+        else spell_constant(value, True)
+        for name, value in config.all_kwargs().items()
+    }
     return {
         name: text
         for name, text in texts.items()
@@ -117,7 +123,7 @@ def candidates(
 
     A variant may have other compiler options than a config, which change only the speed.
     """
-    parameters = function.arg_names
+    parameters = {each.name: each for each in parameters_of(function)}
     ignored = {*unread_constants(function), *(name for name, _ in decorators.inner_heuristics)}
     names = {name for config in kept for name in config.all_kwargs()} - ignored
     constants, options = sorted(names & {*parameters}), sorted(names - {*parameters})

@@ -112,7 +112,7 @@ class BuiltFunction:
             absent = str(DEFAULT_OPTIONS.get(name, "not set"))
             built = list(dict.fromkeys(each.get(name, absent) for each in nearest))
             causes.append(f"{name} is {wanted.get(name, absent)} (built: {_join(built, 'or')})")
-        return _join(causes, "and")
+        return _join(causes, "and") if causes else "its autotuner keeps no config that was built"
 
 
 class Bundle:

@@ -264,9 +264,10 @@ class Planner:
             configured = configure(named, each.config, decorators.inner_heuristics)
             attempts.append(spell_launch(function, configured, True))
             choices += ((match, each) for match in built.valid_for(attempts[-1]))
-        if not offered:
-            return "none of the configs that its autotuner keeps for this launch was built"
         if not choices:
+            if all(each.config is not kept[0] for each in offered):  # a capture would add this one
+                configured = configure(named, kept[0], decorators.inner_heuristics)
+                attempts.insert(0, spell_launch(function, configured, True))
             return str(built.cause_of_miss(attempts))
         key = spell_key(decorators.autotuner, named)
         order = built.tuned_order([match for match, _ in choices], key)

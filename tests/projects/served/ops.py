@@ -64,6 +64,13 @@ def total(x, out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
     tl.atomic_add(out, tl.sum(tl.load(x + at) if EVEN else tl.load(x + at, at < n, 0.0)))
 
 
+@triton.autotune([triton.Config({"count": count}) for count in (32, 1, 3)], key=[])
+@triton.jit
+def repeat(out, count):
+    for at in range(count):
+        tl.store(out + tl.program_id(0) * count + at, 1.0)
+
+
 @triton.jit
 def fill(out, shape, wide: tl.int64, precise: tl.float64, flag):
     at = tl.program_id(0) * shape[1] + tl.program_id(1) + tl.program_id(2) * shape[0] * shape[1]
