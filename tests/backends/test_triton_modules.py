@@ -167,3 +167,24 @@ def test_errors_name_their_cause(project, package):
     for name, (*_, cause) in changes.items():
         (error,) = (each for each in errors if f"configs/{name}.yaml:" in each)
         assert cause in error and "undefined name" not in error
+
+
+@pytest.mark.parametrize("where", ["module", "source"])
+def test_the_thresholds_are_those_that_the_function_reads(project, package, where):
+    """Neither a constant in another module, nor a launcher's many numbers, may hide a branch."""
+    text = (
+        "import triton\nimport triton.language as tl\nfrom some.limits import LIMIT\n\n\n"
+        "@triton.jit\ndef double(x, bias, out, n, BLOCK: tl.constexpr):\n"
+        "    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\n"
+        "    tl.store(out + i, (3 if n == LIMIT else 2) * tl.load(x + i, i < n), i < n)\n"
+    )
+    (package / "limits.py").write_text("import triton.language as tl\nLIMIT = tl.constexpr(777)\n")
+    project.edit("configs/double.yaml", "    grid", "    tunables: {BLOCK: 1024}\n    grid")
+    if where == "module":
+        (package / "kernels.py").write_text(text)
+    else:
+        text = text.replace("from some.limits import LIMIT", "LIMIT = tl.constexpr(777)")
+        launchers = (f"\ndef launch{i}(n):\n    assert n < {9000 + i}\n" for i in range(300))
+        project.write("kernels/own.py", f"import torch\n{text}{''.join(launchers)}")
+        project.edit("configs/double.yaml", "module: some.kernels", "source: own.py")
+    assert "n=777" in project.fail()

@@ -212,7 +212,7 @@ class CompileStep(VariantStep[Compiled]):
         binary = digests[os.path.basename(path)]
         included, code = self._included(run), SourceCode()
         if not self._source.backend.traits.generates_source:
-            code = scan(variant, call_spec, self._source.code_files(included), result.imported_code)
+            code = scan(variant, call_spec, self._source.code_files(included), result.reached_code)
         artifact = Artifact(variant, path, binary, result, call_spec, digests, code)
         return Compiled(artifact, run, included)
 

@@ -30,7 +30,7 @@ class CompileResult:
     resources: Sequence[Resources] = ()  # for each launch
     compiler: str | None = None  # which one was used, if the backend has several
     memory_use: MemoryUse | None = None  # for a captured function, whose config does not say it
-    imported_code: Sequence[str] = ()  # of a `module`: the Python functions that were compiled
+    reached_code: Sequence[str] = ()  # the Python that was compiled, if its files have much else
 
 
 class LaunchEntry(TypedDict):

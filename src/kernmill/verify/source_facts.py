@@ -35,12 +35,12 @@ def _element_limits(variant: Variant, counts_bytes: bool) -> Iterator[str]:
 
 
 def scan(
-    variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile], imported: Sequence[str] = ()
+    variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile], reached: Sequence[str] = ()
 ) -> SourceCode:
-    """`imported` is Python that lies in none of the project's files."""
+    """`reached` is Python that is scanned in place of the files, if there is any."""
     signature = variant.signature
-    lines = [line for file in files for line in file.lines.values()]
-    lines += (line for text in imported for line in code_lines(text, True).values())
+    scanned = [code_lines(text, True) for text in reached] or [file.lines for file in files]
+    lines = [line for each in scanned for line in each.values()]
     sizes = tuple(signature.sizes)
     arguments = [*sizes, *(scalar.name for scalar in signature.scalars)]
     is_small = sum(map(len, lines)) <= _SMALL_SOURCE and not variant.implementation.generated

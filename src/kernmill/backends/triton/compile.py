@@ -239,8 +239,9 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                 kernels.append(compiled)
     program = _program_digest(text, code, jitted)
     result, files = collect_results(functions, kernels, target, program)
-    imported = [each for f in jitted for each in reached_source(f)] if key.module else []
-    result = replace(result, depends_on_target=code.depends_on_target, imported_code=imported)
+    has_launchers = key.module or "torch" in vars(module)  # whose numbers say nothing of a kernel
+    reached = [each for f in jitted for each in reached_source(f)] if has_launchers else []
+    result = replace(result, depends_on_target=code.depends_on_target, reached_code=reached)
     parameters = [name for function in jitted for name in function.arg_names]
     result = replace(result, parameters=parameters, options=_all_options())
     return Product(result, files, *code.inputs())

@@ -226,11 +226,25 @@ def explain(message: str, function: Any) -> str:
     return message
 
 
+def _numbers(value: Any) -> Iterator[float]:
+    if isinstance(value, triton.language.constexpr):
+        yield from _numbers(value.value)
+    elif isinstance(value, tuple | list | triton.language.tuple):
+        yield from (number for each in value for number in _numbers(each))
+    elif type(value) in (int, float):
+        yield value
+
+
 def reached_source(function: Any) -> list[str]:
-    """The text of a jitted function, and of those that it calls outside Triton's own library."""
-    reached = [function, *(each.value for each in identify(function).dependencies)]
-    jitted = filter(is_triton_function, reached)
-    return [*dict.fromkeys(source_of(f) for f in jitted if not f.__module__.startswith("triton."))]
+    """The text of a jitted function and of those that it calls outside Triton's own library, and
+    an assignment for each global number that they read."""
+    dependencies = identify(function).dependencies
+    reached = (value for each in dependencies for value in (each.reader, each.value))
+    jitted = filter(is_triton_function, [function, *reached])
+    texts = [source_of(f) for f in jitted if not f.__module__.startswith("triton.")]
+    for _, path, value in dependencies:
+        texts += (f"{path[-1]} = {number}" for number in _numbers(value))
+    return [*dict.fromkeys(texts)]
 
 
 def decorators(value: Any) -> list[Any]:
