@@ -92,6 +92,31 @@ def test_autotune_configs_and_heuristics_become_variants(project, package):
     assert {each["tunables"]["BLOCK"] for each in project.shipped()} == {64}
 
 
+def test_a_heuristic_on_a_boolean_scalar_has_both_variants(project, package):
+    edit(package / "kernels.py", "(32, 64)", "(64,)")
+    edit(package / "kernels.py", '"BLOCK"] == 0', '"BLOCK"] == 0 and args["is_fast"]')
+    edit(package / "kernels.py", "out, n, BLOCK", "out, n, is_fast, BLOCK")
+    project.edit(
+        "configs/double.yaml", '{x: "float32[n]"', '{x: "float32[n]", is_fast: bool = false'
+    )
+    project.run("compile")
+    assert len(project.report()) == 4
+
+
+def test_a_package_may_have_its_own_wrapper(project, package):
+    wrapper = (
+        "class Cached(triton.KernelInterface):\n"
+        "    def __init__(self, fn):\n"
+        "        self.fn = fn\n\n\n"
+        "@Cached\n@triton.autotune"
+    )
+    edit(package / "kernels.py", "@triton.autotune", wrapper)
+    edit(package / "kernels.py", "(32, 64)", "(64,)")
+    project.run()
+    assert {(row["status"], row["evidence"]) for row in project.report()} == {("ok", "interpreted")}
+    assert {each["tunables"]["IS_EVEN"] for each in project.shipped()} == {True, False}
+
+
 def test_pruning_and_a_target_decide_which_calls_a_config_gets(project, package):
     edit(package / "kernels.py", '% args["BLOCK"] == 0', "is None")
     edit(package / "kernels.py", 'key=["n"]', '["n"], {"early_config_prune": prune}')
@@ -188,3 +213,13 @@ def test_the_thresholds_are_those_that_the_function_reads(project, package, wher
         project.write("kernels/own.py", f"import torch\n{text}{''.join(launchers)}")
         project.edit("configs/double.yaml", "module: some.kernels", "source: own.py")
     assert "n=777" in project.fail()
+
+
+def test_errors_say_how_to_write_a_constant_and_what_an_import_lacked(project, package):
+    chained = "try:\n    import not_installed\nexcept ImportError:\n    raise OSError('no backend')"
+    (package / "chained.py").write_text(chained)
+    project.write("configs/chained.yaml", CONFIG.replace("some.kernels", "some.chained"))
+    project.edit("configs/double.yaml", "bias: None", "bias: mean, n: tl.float16")
+    errors = project.fail("-c")
+    assert "write a string as \"'mean'\"" in errors and "write the dtype as float16" in errors
+    assert "No module named 'not_installed'" in errors

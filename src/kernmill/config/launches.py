@@ -25,6 +25,13 @@ def _read_entry(node: YamlNode) -> str:
     return entry
 
 
+def _advice_on_word(text: str) -> str:
+    """For an argument of a Triton function that turns out to name nothing."""
+    if dtype := find_dtype(text.removeprefix("tl.")):
+        return f"write the dtype as {dtype.name}"
+    return f"write a string as \"'{text}'\"" if text.isidentifier() else ""
+
+
 class _CallReader(NamedTuple):
     backend: BackendTraits
     namespace: Namespace
@@ -32,7 +39,9 @@ class _CallReader(NamedTuple):
 
     def _argument(self, node: YamlNode, text: str | None) -> _Argument:
         if not is_composite(node, text):
-            return None, [self.namespace.check(node.clause(text), self.known, allow_dtypes=True)]
+            clause = node.clause(text)
+            advice = _advice_on_word(clause.expression.text) if self.backend.binds_by_name else ""
+            return None, [self.namespace.check(clause, self.known, True, advice)]
         if not self.backend.takes_composites:
             raise node.error(f"the backend {self.backend.name} takes no structs or enums")
         if node.is_list:

@@ -55,7 +55,9 @@ class Namespace:
             self._report(clause, str(error))
             return Clause(parse("1"), clause.place)
 
-    def check(self, clause: Clause, known: Collection[str], allow_dtypes: bool = False) -> Clause:
+    def check(
+        self, clause: Clause, known: Collection[str], allow_dtypes: bool = False, advice: str = ""
+    ) -> Clause:
         """Reports undefined names, unless a broken declaration might have defined them.
 
         Returns the clause with the names from `let` expanded.
@@ -64,6 +66,7 @@ class Namespace:
         for name in clause.expression.names if self.is_complete else ():
             if name not in known and not (allow_dtypes and find_dtype(name)):
                 hint = suggestion(name, [each for each in known if "." not in each or "." in name])
+                hint += advice and f"\n{advice}"
                 self._report(clause, f"undefined name {name} in `{clause.expression.text}`{hint}")
         return self.expanded(clause)
 

@@ -39,8 +39,8 @@ def scan(
 ) -> SourceCode:
     """`reached` is Python that is scanned in place of the files, if there is any."""
     signature = variant.signature
-    scanned = [code_lines(text, True) for text in reached] or [file.lines for file in files]
-    lines = [line for each in scanned for line in each.values()]
+    lines = [line for text in reached for line in code_lines(text, True).values()]
+    lines = lines or [line for file in files for line in file.lines.values()]
     sizes = tuple(signature.sizes)
     arguments = [*sizes, *(scalar.name for scalar in signature.scalars)]
     is_small = sum(map(len, lines)) <= _SMALL_SOURCE and not variant.implementation.generated

@@ -55,17 +55,17 @@ def _as_constexpr(name: str, value: Any) -> Constexpr:
     return Constexpr(value)
 
 
-def _as_number(known: int | float | str) -> Any:
+def _as_number(known: int | float | str, is_boolean: bool = False) -> Any:
     if not isinstance(known, str):
         return known
-    return Symbol(known if known.isidentifier() else f"({known})")
+    return Symbol(known if known.isidentifier() else f"({known})", is_boolean)
 
 
 def _as_argument(known: KnownArgument) -> Any:
     if known.constant:
         return constant_value(known.constant)
     if known.dtype is None:
-        return _as_number(known.text)
+        return _as_number(known.text, known.is_boolean)
     shape, strides = ([*map(_as_number, each)] for each in (known.shape, known.strides))
     tensor = Tensor(known.text, known.dtype, shape, strides)
     if known.block is None:

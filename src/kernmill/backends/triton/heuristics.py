@@ -36,7 +36,7 @@ def _known(argument: TritonArgument, launch: Variant) -> KnownArgument:
         return KnownArgument(argument.text, argument.constant)
     described = argument.descriptor or {}
     if (tensor := launch.tensors.get(described.get("tensor", argument.text))) is None:
-        return KnownArgument(argument.text)
+        return KnownArgument(argument.text, is_boolean=argument.type == "bool")
     shape = tensor.shape or ()
     reads = (parse(f"stride({tensor.name}, {axis})") for axis in range(len(shape)))
     strides = [with_sizes_for_strides(each, launch) for each in reads]

@@ -247,19 +247,22 @@ def reached_source(function: Any) -> list[str]:
     return [*dict.fromkeys(texts)]
 
 
+def _layers(value: Any) -> Iterator[Any]:
+    """A kernel, and each one that it wraps. A package may have wrappers of its own."""
+    while isinstance(value, triton.KernelInterface):
+        yield value
+        value = getattr(value, "fn", None)
+
+
 def decorators(value: Any) -> list[Any]:
     """The `autotune` and `heuristics` around a jitted function, outermost first."""
-    found = []
-    while isinstance(value, triton.runtime.Autotuner | triton.runtime.Heuristics):
-        found.append(value)
-        value = value.fn
-    return found
+    kinds = triton.runtime.Autotuner, triton.runtime.Heuristics
+    return [each for each in _layers(value) if isinstance(each, kinds)]
 
 
 def unwrap(value: Any) -> Any:
-    """The jitted function under any `autotune` and `heuristics`, or None if there is none."""
-    value = next((each.fn for each in reversed(decorators(value))), value)
-    return value if isinstance(value, triton.KernelInterface) else None
+    """The jitted function under any wrappers, or None if there is none."""
+    return next(filter(is_triton_function, _layers(value)), None)
 
 
 def find_function(module: ModuleType, entry: str, is_named: bool) -> str:

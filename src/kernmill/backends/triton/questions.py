@@ -19,6 +19,7 @@ class KnownArgument(NamedTuple):
     block: Sequence[int] | None = None  # if it is passed as a descriptor
     is_zeroed: bool = False
     has_values: bool = False  # whether the caller gives them
+    is_boolean: bool = False  # for a number
 
 
 class Question(NamedTuple):

@@ -307,6 +307,8 @@ class ProjectCode:
         bodies = [frame for frame in frames if frame.name == "<module>"]
         if bodies and is_installed(bodies[-1].filename):
             cause += f"\nwhile importing {bodies[-1].filename}:{bodies[-1].lineno}"
+        if isinstance(earlier := error.__cause__ or error.__context__, ImportError):
+            cause += f"\nafter {type(earlier).__name__}: {earlier}"
         if isinstance(error, SyntaxError):
             where, cause = self.place(error.filename, error.lineno), f"SyntaxError: {error.msg}"
         return BuildError(f"{where}: {cause}", "".join(traceback.format_exception(error)))
