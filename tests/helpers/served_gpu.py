@@ -55,7 +55,8 @@ class StandIn(Recorder):
     def launch(self, call):
         """Calls twice: once to learn the variant, and once to read its parameters."""
         self._launches, kernel = {}, call()
-        variants = self._kernels[kernel.name]["variants"]
+        own = (each for each in self._kernels.values() if each["captured"]["entry"] == kernel.name)
+        variants = (variant for each in own for variant in each["variants"])
         self.expect(variant := next(each for each in variants if each["id"] == kernel.variant))
         assert call() is kernel
         self._launches, (text, _, words) = {}, self.effects(None)[-1]

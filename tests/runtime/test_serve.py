@@ -175,6 +175,14 @@ def test_a_config_may_set_a_parameter_that_is_no_constant(script):
 
 
 @needs_nvrtc
+def test_a_function_may_have_several_autotuners_under_other_names(script):
+    script("""
+        assert launch(ops.repeat_more, odd, grid=(1,)).values["count"] == 64
+        assert launch(ops.repeat, out, grid=(1,)).built["out"] == "fp32*/16"
+    """)
+
+
+@needs_nvrtc
 def test_an_autotuners_own_run_is_skipped_only_if_idle_and_dynamo_stays_out(script):
     pytest.importorskip("torch")
     script("""

@@ -73,10 +73,12 @@ class BuiltFunction:
         self._groups: dict[object, list[Match]] = {}
         for match in matches:
             self._groups.setdefault(_group_of(match.arguments), []).append(match)
-        tables = [table for entry in entries for table in entry.get("dispatch") or ()]
         target = matches[0].variant.entry["target"]
-        table = nearest_table(tables, device, target) if device else next(iter(tables), None)
-        self._winners: Sequence[Any] = table["winners"] if table else ()
+        self._winners: list[Any] = []
+        for entry in entries:  # one for each autotuner that the program puts around the function
+            tables = entry.get("dispatch") or ()
+            table = nearest_table(tables, device, target) if device else next(iter(tables), None)
+            self._winners += table["winners"] if table else ()
 
     def valid_for(self, texts: Texts) -> list[Match]:
         return [
@@ -92,9 +94,11 @@ class BuiltFunction:
         groups = (self._groups[_group_of(match.arguments)] for match in valid)
         related = {match.specialization for group in groups for match in group}
 
-        def remoteness(row: Any) -> tuple[bool, bool, float]:
-            theirs = row["specialization"]
-            return theirs not in own, theirs not in related, _distance(key, row["key"])
+        configs = [match.variant.entry["tunables"] for match in valid]
+
+        def remoteness(row: Any) -> tuple[bool, bool, bool, float]:
+            theirs, is_useless = row["specialization"], not any(c in configs for c in row["order"])
+            return is_useless, theirs not in own, theirs not in related, _distance(key, row["key"])
 
         return list(min(self._winners, key=remoteness)["order"]) if self._winners else []
 
@@ -132,7 +136,7 @@ class Bundle:
 
     def entries_of(self, function: str, fingerprint: str = "") -> list[Any]:
         """Those with the function's name. Others are parsed only if the likely ones do not fit."""
-        likely = (name for name in self._entries if name.endswith(function.lstrip("_")))
+        likely = (name for name in self._entries if function.lstrip("_") in name)
         entries = self._captured(likely, function)
         if any(_variants_of(entry, fingerprint) for entry in entries):
             return entries

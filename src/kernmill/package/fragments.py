@@ -73,7 +73,7 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     if artifact.call_spec.cuda:
         own["cuda"] = artifact.call_spec.cuda
     if captured := artifact.call_spec.captured:
-        own["captured"] = {key: value for key, value in captured.items() if key != "parts"}
+        own["captured"] = {key: captured[key] for key in captured if key not in ("name", "parts")}
     # Tuning records hold a digest of the launch entry, so the source's own guards stay out of it.
     entry = artifact.launch_entry()
     own["guards"] = [*entry["guards"], *artifact.code.facts.guards]
@@ -89,21 +89,21 @@ def manifest_fragment(
     origins: Sequence[Mapping[str, Any]],
 ) -> bytes:
     """Lists the variants in their untuned dispatch order. It is empty if none ships."""
-    entries, parts = [], {}
+    entries, parts, function = [], {}, ""
     orders = {variant: order for order, variant in enumerate(expanded)}
     for position, (variant, status, evidence, _, _, _, artifact, *_) in enumerate(outcomes):
         is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
         if is_shipped and isinstance(artifact, Artifact):
             entries.append(_manifest_entry(artifact, evidence, orders.get(variant, position)))
             if captured := artifact.call_spec.captured:
-                parts[captured["fingerprint"]] = captured["parts"]
+                function, parts[captured["fingerprint"]] = captured["name"], captured["parts"]
     if not entries:
         return b""
     about: dict[str, Any] = {"flops": kernel.flops and kernel.flops.text}
     about["description"] = kernel.description
     if kernel.captured:
-        entry, module, _ = kernel.captured.function
-        about["captured"] = {"entry": entry, "module": module, "parts": parts}
+        _, module, _ = kernel.captured.function
+        about["captured"] = {"entry": function, "module": module, "parts": parts}
     lists = {"dispatch": list(tables), "origins": list(origins)}
     whole = kernel.signature.to_json() | about | lists | {"variants": in_untuned_order(entries)}
     return format_entry(kernel.name, whole)

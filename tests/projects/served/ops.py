@@ -71,6 +71,9 @@ def repeat(out, count):
         tl.store(out + tl.program_id(0) * count + at, 1.0)
 
 
+repeat_more = triton.autotune([triton.Config({"count": 64})], key=[])(repeat.fn)
+
+
 @triton.jit
 def fill(out, shape, wide: tl.int64, precise: tl.float64, flag):
     at = tl.program_id(0) * shape[1] + tl.program_id(1) + tl.program_id(2) * shape[0] * shape[1]

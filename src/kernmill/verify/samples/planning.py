@@ -27,10 +27,8 @@ def find_samples(artifact: Artifact, index: SampleIndex | None) -> SampleSet | s
         return SampleSet(captured_binary(artifact), cases, is_general=not variant.hinted)
     if all(each.fingerprint != captured["fingerprint"] for each in index.by_path.values()):
         changed = "the function has changed since its samples were taken"
+        advice = "run `kernmill capture` again"
         if all(each.target is None for each in index.by_path.values()):
-            return (
-                f"{changed}; run `kernmill capture` again, and on a GPU if it reads a global "
-                "whose value depends on that"
-            )
-        return f"{changed}; run `kernmill capture` again"
+            advice += ", and on a GPU if it reads a global whose value depends on that"
+        return f"{changed}; {advice}. If a variable sets a global, build with the program's value"
     return "no sample has this specialization and config; run `kernmill capture` again"

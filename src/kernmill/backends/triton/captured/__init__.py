@@ -54,7 +54,7 @@ class CapturedBackend(TritonBackend):
         if variant.target.kind == "nvidia":
             files = [{"ptx": file_names(variant.target, 0)[1]}]
         captured = {"fingerprint": compiled.fingerprint, "arguments": compiled.arguments}
-        captured["parts"] = compiled.parts
+        captured |= {"name": compiled.name, "parts": compiled.parts}
         if compiled.depends_on_target:
             captured["imported_for"] = variant.target.name
         return CallSpec(compiled.needs, (), [launch], files, compiled.cuda, captured=captured)

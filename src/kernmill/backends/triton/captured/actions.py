@@ -24,6 +24,7 @@ class CapturedKey(NamedTuple):
 
 @dataclass(frozen=True)
 class CapturedResult(TritonResult):
+    name: str = ""  # the function's own, which serving goes by. Its module may give it another.
     fingerprint: str = ""
     parts: Mapping[str, str] = field(default_factory=dict)  # as the function's Identity has them
     arguments: Texts = field(default_factory=dict)  # as serving spells a launch of this binary

@@ -199,6 +199,7 @@ def _compile(function: Any, key: CapturedKey, code: TargetCode) -> Product[Captu
     reached = (each.value for each in identity.dependencies if is_triton_function(each.value))
     sources = dict.fromkeys(map(source_of, (function, *reached)))
     files[FUNCTION_FILE] = encode("\n\n".join(sources))
+    about["name"] = function.__name__
     about["arguments"] = _exact_arguments(function, key.arguments)
     about["memory_use"] = find_memory_use(compiled.asm["ttir"], launch["parameters"])
     about["depends_on_target"] = code.depends_on_target
