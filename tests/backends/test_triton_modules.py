@@ -223,3 +223,19 @@ def test_errors_say_how_to_write_a_constant_and_what_an_import_lacked(project, p
     errors = project.fail("-c")
     assert "write a string as \"'mean'\"" in errors and "write the dtype as float16" in errors
     assert "No module named 'not_installed'" in errors
+
+
+def test_an_edit_to_a_package_whose_function_a_source_calls_rebuilds(project, package):
+    (package / "number.py").write_text("NUMBER = 2\n")
+    (package / "helper.py").write_text(
+        "import triton\nfrom .number import NUMBER\nFACTOR = triton.language.constexpr(NUMBER)\n"
+        "@triton.jit\ndef factor():\n    return FACTOR\n"
+    )
+    text = KERNEL.replace(".constants import FACTOR", "some.helper import factor")
+    project.write("kernels/own.py", text.replace("FACTOR", "factor()").replace("(32, 64)", "(64,)"))
+    project.edit(
+        "configs/double.yaml", "module: some.kernels", "source: own.py\n    entry: _double"
+    )
+    project.run()
+    edit(package / "number.py", "2", "30")
+    assert "elements of out are wrong" in project.fail()

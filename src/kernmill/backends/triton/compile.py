@@ -17,6 +17,7 @@ from kernmill_runtime.serving.identity import identify
 
 from ...errors import BuildError
 from ...execute.action import CALL, Product, failed
+from ...execute.tracking.installed import is_installed
 from ...execute.tracking.modules import ProjectCode
 from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
@@ -29,7 +30,7 @@ from .arguments import Bindings
 from .device import gpu_target
 from .function import bind, constant_values, triton_type
 from .launches import describe_function
-from .loading import TargetCode, explain, find_function, reached_source, unwrap
+from .loading import TargetCode, explain, find_function, reached_functions, reached_source, unwrap
 from .specializations import Compiler, compile_specializations
 
 _MAX_TENSOR_MEMORY = 512
@@ -220,6 +221,9 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
         module = code.load_module(text, key.module)
         names = [find_function(module, each.entry, each.is_named) for each in key.arguments]
         jitted, launches = [unwrap(getattr(module, name)) for name in names], []
+        for each in (each for function in jitted for each in reached_functions(function)):
+            if is_installed(each.fn.__code__.co_filename):
+                code.watch_package(each.__module__.partition(".")[0])
         for function, arguments in zip(jitted, key.arguments, strict=True):
             launches.append(
                 (bind(function, arguments, key), _compiler(function, key, target, code))

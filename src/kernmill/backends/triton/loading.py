@@ -235,14 +235,18 @@ def _numbers(value: Any) -> Iterator[float]:
         yield value
 
 
-def reached_source(function: Any) -> list[str]:
-    """The text of a jitted function and of those that it calls outside Triton's own library, and
-    an assignment for each global number that they read."""
+def reached_functions(function: Any) -> list[Any]:
+    """A jitted function, and those that it calls outside Triton's own library."""
     dependencies = identify(function).dependencies
     reached = (value for each in dependencies for value in (each.reader, each.value))
     jitted = filter(is_triton_function, [function, *reached])
-    texts = [source_of(f) for f in jitted if not f.__module__.startswith("triton.")]
-    for _, path, value in dependencies:
+    return [each for each in jitted if not each.__module__.startswith("triton.")]
+
+
+def reached_source(function: Any) -> list[str]:
+    """The text of `reached_functions`, and an assignment for each global number that they read."""
+    texts = [*map(source_of, reached_functions(function))]
+    for _, path, value in identify(function).dependencies:
         texts += (f"{path[-1]} = {number}" for number in _numbers(value))
     return [*dict.fromkeys(texts)]
 
