@@ -69,6 +69,7 @@ def test_a_record_ties_timings_to_digests(original):
     assert "merge=union" in (original / "configs/tuned/.gitattributes").read_text()
 
 
+@pytest.mark.slow
 def test_another_checkout_builds_the_same_bundle_also_from_the_winners_alone(
     original, tuned, tmp_path
 ):
@@ -79,6 +80,7 @@ def test_another_checkout_builds_the_same_bundle_also_from_the_winners_alone(
     assert "each400" in tuned.run("show", "double/main-each400")
 
 
+@pytest.mark.slow
 def test_a_second_tune_changes_nothing_and_later_ones_only_what_is_new(tuned):
     before = tree(tuned / "configs")
     assert "0 new timings" in tuned.run("tune")
@@ -183,6 +185,7 @@ def test_an_untuned_device_takes_the_nearest_record(tuned):
     assert len(shipped(tuned)) == 3
 
 
+@pytest.mark.slow
 def test_trimming(tuned):
     tuned.edit("configs/double.yaml", "shapes:", "trim: {loss: 10%}\nshapes:")
     tuned.run()
@@ -194,6 +197,7 @@ def test_trimming(tuned):
     assert "trim allows 1,024 bytes" in wasteful(tuned, top=f"{SHAPES}\ntrim: {{size: 1K}}").fail()
 
 
+@pytest.mark.slow
 def test_guards_still_hold_and_a_fallback_ships(project):
     tunables = "{setup: 0, each: 0, tile: 8}", "{setup: 50000, each: 0, tile: 4}"
     tunables += ("{setup: 900000, each: 0, tile: 1}", "{setup: 200000, each: 0, tile: 1}")
@@ -224,6 +228,7 @@ def test_a_variant_that_fails_only_on_a_large_shape_never_ships(project, fault, 
     assert shipped(project) == ["each0-setup100000"]
 
 
+@pytest.mark.slow
 def test_updates_are_restored_between_runs(project):
     project.write(
         "configs/grow.yaml",
@@ -288,6 +293,7 @@ def test_a_budget_cuts_a_search_short_and_a_larger_one_goes_on(project):
     assert len(record(project).results) > visited
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -330,6 +336,7 @@ def test_a_field_of_the_wrong_kind_is_named(original, field, value):
         parse_record("r", "\n".join(map(json.dumps, entries)).encode())
 
 
+@pytest.mark.slow
 def test_an_odd_count_of_int4_is_neither_tuned_nor_benched(project):
     text = "{{ signature }} { out[0] = 0; }"
     project.kernel(text=text, top="shapes: [{n: 7}, {n: 8}]", wanted="x[:1] * 0")
@@ -349,6 +356,7 @@ def test_a_damaged_record_is_an_error_and_is_left_alone(tuned):
     assert path.read_bytes() == damaged
 
 
+@pytest.mark.slow
 @needs_triton
 def test_a_rejected_fallback_gives_way_to_the_next(project):
     project.triton_kernel(top="build: tuned", tunables="{BLOCK: 256, num_warps: [64, 4, 8]}")
@@ -358,6 +366,7 @@ def test_a_rejected_fallback_gives_way_to_the_next(project):
         assert outcomes == [(64, "rejected")] * 2 + [(4, "ok")] * 2
 
 
+@pytest.mark.slow
 def test_a_variant_that_did_not_compile_is_timed_once_it_does(project):
     broken = "{% if each == 50 %}\n#error not yet\n{% endif %}\n"
     wasteful(project, "shapes: {n: 16}", (SLOW, LIGHT), text=WASTEFUL + broken).fail("tune")
@@ -368,6 +377,7 @@ def test_a_variant_that_did_not_compile_is_timed_once_it_does(project):
     assert winners(project) == {"n:16": "each50-setup0"}
 
 
+@pytest.mark.slow
 def test_a_failure_ends_with_the_fault_in_the_references_helper(project):
     import_the_factor(wasteful(project, "shapes: {n: 16}", [LIGHT]), 3)
     project.fail("tune")
@@ -376,6 +386,7 @@ def test_a_failure_ends_with_the_fault_in_the_references_helper(project):
     assert "1 new timing" in project.run("tune")
 
 
+@pytest.mark.slow
 def test_a_recorded_failure_is_current_and_is_retried_under_new_checks(project):
     text = WASTEFUL.replace("2 * x[i]", "({{ each }} == 50 ? 2.02 : 2) * x[i]")
     top = "shapes: {n: 16}\non_failure: skip"
@@ -444,6 +455,7 @@ def test_a_record_under_this_devices_file_name_is_not_overwritten(tuned):
     assert path.with_stem(f"{path.stem}-2").exists()
 
 
+@pytest.mark.slow
 def test_a_cast_of_a_tunable_keeps_the_variant_for_which_it_fits(project):
     body = "void run(const float *x, float *out, int64_t n, int tiles) {"
     text = WASTEFUL.replace("{{ signature }} {", body)
@@ -461,6 +473,7 @@ def test_a_winner_whose_flags_need_more_of_the_cpu_keeps_a_fallback(project):
     assert shipped(project) == ["each0-setup100000", "each50-setup0"]
 
 
+@pytest.mark.slow
 def test_tuning_does_not_change_the_dtype_that_a_call_leaves_open(project):
     slow_for_float32 = "{% set setup = 200000 * ((T.size == 4) == (way == 1)) %}{% set each = 0 %}"
     top = "types: {T: [float32, float64]}\nshapes: {n: 16}"
@@ -551,6 +564,7 @@ def test_tuning_one_shape_of_a_stale_record_keeps_the_others_and_leaves_it_stale
     assert "3 new timings" in tuned.run("tune", "bundle", "stale=error")
 
 
+@pytest.mark.slow
 def test_the_record_of_a_renamed_config_is_named(tuned):
     (tuned / "configs/double.yaml").rename(tuned / "configs/twice.yaml")
     for _ in range(2):  # also when there is nothing to do

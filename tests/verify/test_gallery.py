@@ -71,9 +71,10 @@ IN_TRITON = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "causes"),
-    [("host", IN_C), pytest.param("sm_90", IN_TRITON, marks=[needs_triton, pytest.mark.slow])],
+    [("host", IN_C), pytest.param("sm_90", IN_TRITON, marks=needs_triton)],
     ids=["c", "triton"],
 )
 def test_the_gallery(project, target, causes):

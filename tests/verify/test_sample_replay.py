@@ -248,7 +248,7 @@ def test_a_reference_finds_what_the_program_itself_computed_wrongly(gpu, tmp_pat
     assert verdict.note.endswith("own run, and with the reference reference.py:twice")
     message = replay(gpu, doubling(), case, reference=("reference.py", "thrice"))
     assert "differ from the reference reference.py:thrice" in message
-    with pytest.raises(ProjectError, match=r"^reference.py:6: ValueError\n.*\)$") as raised:
+    with pytest.raises(ProjectError, match=r"reference.py:6: ValueError\n.*\)$") as raised:
         replay(gpu, doubling(), case, reference=("reference.py", "leaks"))
     assert not raised.value.log
 

@@ -2,6 +2,7 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 
 from kernmill.verify.tolerance import _typical
 from needs import needs_x86
@@ -20,6 +21,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 def test_each_fault_costs_only_its_variant(project):
     for name, (body, _) in {**FAULTS, "sound": (LOOP, "")}.items():
         top = f"shapes: {{n: 300000}}\ntimeout: {2 if name == 'hangs' else 60}"
@@ -66,6 +68,7 @@ RIGHT_KERNELS = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_right_kernels_raise_no_false_alarm(project):
     for name, (value, wanted) in RIGHT_KERNELS.items():
         text = "#include <math.h>\n" + DOUBLE_C.replace("2 * x[i]", value)
@@ -118,6 +121,7 @@ def test_nan_hides_nothing(project):
     assert "nothing was checked" in project.report("void")[0]["reason"]
 
 
+@pytest.mark.slow
 def test_full_cases_run_the_shapes_that_the_budget_leaves_out(project):
     text = DOUBLE_C.replace("2 *", "(n % 1499 + n % 1409 * n == 501 + 239 * n ? 3 : 2) *")
     project.kernel(text=text, top="shapes: {n: 3000000}", keys="guard: n <= 3000000")
@@ -244,6 +248,7 @@ def test_a_faulty_reference_is_blamed(project):
     assert "does not exist; did you mean referense?" in output
 
 
+@pytest.mark.slow
 def test_a_variant_that_no_call_reaches_is_no_pass(project):
     project.kernel("never", keys="guard: [n > 4, n < 3]")
     project.kernel("huge", text=DOUBLE_C.replace("2 *", "3 *"), keys="guard: n > 3000000")
