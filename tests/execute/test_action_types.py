@@ -52,7 +52,7 @@ def test_a_result_has_its_type_from_a_worker_and_from_the_store(tmp_path):
         key = runner.key(action)
         assert runner.look_up(action, key) is None
         result = runner.obtain(action).result
-    assert result.value == AmdResult([], rejected="is too large", resources=[])
+    assert result.value == AmdResult([], rejected="is too large", resources=[], reached_code=[])
     assert runner.look_up(action, key) == result
     assert runner.key(action._replace(key="is too small")) != key
     assert runner.key(action._replace(local_paths="elsewhere")) == key
