@@ -84,6 +84,7 @@ def check_alignment_rules(variant: Variant, rules: Sequence[str], guards: Sequen
     """Raises BuildError if it finds a call that meets the guards and breaks a rule."""
     constants = variant.constants(variant.implementation.call_clauses)
     conditions = [*(each.expression for each in variant.guards), *map(parse, guards)]
+    conditions += variant.signature.requires
     broken: dict[str, str] = {}
     for call in _unaligned_calls(variant) if rules else ():
         scope = constants | call
