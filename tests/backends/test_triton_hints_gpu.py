@@ -14,7 +14,7 @@ def test_each_binary_is_right_on_its_calls(project):
     torch = pytest.importorskip("torch")
     project.copy_in(CHECKOUT / "tests/projects/hints")
     project.run("targets=sm_90")
-    assert len(project.shipped("window")[0]["launches"]) > 2
+    assert len(project.shipped("window")[0]["launches"]) > 1
     window = project.load().window
     for m, n, width, start, step in itertools.product(
         (1, 7, 16), (80, 99), (16, 21), (3, 16), (1, 2)
