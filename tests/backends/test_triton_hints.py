@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -146,3 +147,28 @@ def test_a_binary_that_only_a_view_runs_is_verified(project):
     project.write("kernels/rows.py", PADDED_ROWS.replace("WRONG_REMAINDER", "8"))
     project.fail("-c")
     assert {row["status"] for row in project.report()} == {"failed"}
+
+
+def test_the_cache_keeps_the_order_of_a_binarys_conditions(project):
+    project.write(
+        "kernels/pick.py",
+        "import triton\nimport triton.language as tl\n\n@triton.jit\n"
+        "def pick(x, out, zeta, alpha):\n    i = tl.arange(0, 512)\n"
+        "    tl.store(out + i, tl.load(x + i * zeta * alpha))\n",
+    )
+    project.write(
+        "kernels/r.py", "def pick(x, zeta, alpha):\n    return x[:: zeta * alpha][:512]\n"
+    )
+    project.write(
+        "configs/pick.yaml",
+        'inputs: {x: "float32[2048]", zeta: int32, alpha: int32}\noutputs: {out: "float32[512]"}\n'
+        "requires: [1 <= zeta <= 2, 1 <= alpha <= 2]\nreference: r.py:pick\n"
+        "shapes: [{zeta: 1, alpha: 1}]\n"
+        "implementations: {t: {backend: triton, source: pick.py, targets: sm_90, grid: 1}}\n",
+    )
+    project.run()
+    fresh = project.shipped("pick")
+    assert "zeta == 1 and alpha == 1" in fresh[0]["launches"][0]["grid"][0]
+    shutil.rmtree(project / "generated")
+    project.run()
+    assert project.shipped("pick") == fresh

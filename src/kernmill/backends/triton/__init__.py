@@ -59,7 +59,7 @@ _FEW_ELEMENTS = 4096
 
 
 def _hint_guards(function: TritonFunction) -> Iterator[str]:
-    yield from (each.guard for each in function.bindings.constants.values() if each.guard)
+    yield from function.constant_guards
     for each in function.bindings.passed:
         if each.divisor > 1 and each.needs_guard and each.pointee:
             yield f"aligned({each.text}, {each.divisor})"

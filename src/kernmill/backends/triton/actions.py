@@ -37,6 +37,8 @@ class TritonFunction(NamedTuple):
     large_tensor_conditions: Sequence[str] | None
     launch_number: int = 0
     alignment_rules: Sequence[str] = ()  # what the descriptors that it makes need of a call
+    # The guards of `bindings.constants`, in order. A mapping loses its order in the cache.
+    constant_guards: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

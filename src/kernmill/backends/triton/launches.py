@@ -92,4 +92,6 @@ def describe_function(
     conditions = exactness_conditions(compiled.asm["ttir"], expressions) if is_wide else None
     rules = alignment_rules(compiled.asm["ttir"], expressions)
     bindings = bindings._replace(passed=passed)
-    return TritonFunction(name, bindings, launch, is_wide, conditions, alignment_rules=rules)
+    guards = [each.guard for each in bindings.constants.values() if each.guard]
+    function = TritonFunction(name, bindings, launch, is_wide, conditions)
+    return function._replace(alignment_rules=rules, constant_guards=guards)
