@@ -186,7 +186,13 @@ def test_an_interrupted_or_killed_capture_loses_nothing(project):
         wait_for((project / "1").exists)
         os.killpg(process.pid, signal.SIGKILL)
     assert not os.listdir(project / "configs")
-    with start(project, "wait.py", "2", start_new_session=True) as process:
+
+    def allow_interrupts():  # a shell's background jobs ignore them, and children inherit that
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with start(
+        project, "wait.py", "2", start_new_session=True, preexec_fn=allow_interrupts
+    ) as process:
         wait_for((project / "2").exists)
         process.send_signal(signal.SIGINT)
         output = process.communicate(timeout=60)[0]
